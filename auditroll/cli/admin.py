@@ -1,0 +1,85 @@
+from collections.abc import Callable, Coroutine
+from functools import partial
+from pathlib import Path
+
+import click
+
+from auditroll.cli.common import conf_option, failures_as_messages, option, progress_bar, table_option
+from auditroll.days import Clock, day_range, parse_day
+
+# What else each action takes.
+ACTIONS = {
+    "rollup": {"date", "n", "daily"},
+    "create": {"date", "n"},
+    "checkpoint": {"date", "daily"},
+    "check": {"date", "n", "daily", "rolledup", "created"},
+    "verify": {"date", "n", "daily"},
+    "restore": {"date", "n", "daily"},
+    "adopt": {"dry_run"},
+}
+
+
+@click.command()
+@option("rollup", is_flag=True, help="Roll these days up, all or none. Leaves the checkpoint alone.")
+@option("create", is_flag=True, help="Create these days' tables, all or none.")
+@option("checkpoint", is_flag=True, help="Have the next run start at this day.")
+@option("check", is_flag=True, help="Check that these days are -rolledup, or -created.")
+@option("rolledup", is_flag=True, help="With -check.")
+@option("created", is_flag=True, help="With -check.")
+@option("verify", is_flag=True, help="Compare each rollup with its source, group by group.")
+@option("restore", is_flag=True, help="Verify, put the detail back and drop the rollup.")
+@option("adopt", is_flag=True, help="Take over a populated plain table.")
+@option("dry-run", "dry_run", is_flag=True, help="With -adopt: only say what would change.")
+@option("daily", is_flag=True, help="The daily tier instead of the hourly one.")
+@option("date", metavar="D", help="The first day: dd-mm-yyyy or yyyy-mm-dd.")
+@option("n", metavar="N", type=click.IntRange(1, 36_500), help="The number of days. Default: 1.")
+@table_option
+@conf_option
+@click.pass_obj
+def admin(clock: Clock, /, conf: Path, table_name: str | None, date: str | None, n: int | None, **flags: bool) -> None:
+    """Roll up, create, check, verify, restore or adopt by hand."""
+    given = {name for name, value in (flags | {"date": date, "n": n}).items() if value}
+    action = _chosen_action(given)
+    days = day_range(parse_day(date), n or 1) if date else []
+
+    import asyncio
+
+    from auditroll.conf_folder import ConfFolder
+    from auditroll.rollup.manual import Admin, Verdict
+    from auditroll.rollup.master import Tier
+
+    target = ConfFolder(conf).target(table_name)
+    with failures_as_messages(lambda status: _banner("FAIL") if status == 1 else None), progress_bar() as progress:
+        do = Admin(target, clock(), days, Tier.DAILY if flags["daily"] else Tier.HOURLY, progress)
+        work: dict[str, Callable[[], Coroutine[None, None, Verdict]]] = {
+            "rollup": do.rollup,
+            "create": do.create,
+            "checkpoint": do.checkpoint,
+            "check": do.check_rolled_up if flags["rolledup"] else do.check_created,
+            "verify": do.verify,
+            "restore": do.restore,
+            "adopt": partial(do.adopt, print, dry_run=flags["dry_run"]),
+        }
+        verdict = asyncio.run(work[action]())
+    for line in verdict.lines:
+        click.echo(line)
+    _banner("SUCCESS" if verdict.success else "FAIL")
+    raise SystemExit(0 if verdict.success else 1)
+
+
+def _chosen_action(given: set[str]) -> str:
+    actions = given & ACTIONS.keys()
+    if len(actions) != 1:
+        raise click.UsageError(f"Choose one of {', '.join(f'-{action}' for action in ACTIONS)}.")
+    (action,) = actions
+    if extra := given - ACTIONS[action] - actions:
+        raise click.UsageError(f"-{min(extra).replace('_', '-')} does not go with -{action}.")
+    if "date" in ACTIONS[action] - given:
+        raise click.UsageError(f"-{action} needs -date.")
+    if action == "check" and (len(given & {"rolledup", "created"}) != 1 or {"created", "daily"} <= given):
+        raise click.UsageError("-check takes either -rolledup [-daily] or -created.")
+    return action
+
+
+def _banner(word: str) -> None:
+    click.echo(f"{'-' * len(word)}\n{word}\n{'-' * len(word)}")

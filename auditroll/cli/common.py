@@ -1,0 +1,65 @@
+"""What the commands share: the --conf and -table options, failures, and the progress bar."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+conf_option = click.option(
+    "--conf",
+    "-conf",
+    "-c",
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    envvar="AUDITROLL_CONF",
+    default="/etc/auditroll",
+    help="Folder of audit-feeder.properties. Default: $AUDITROLL_CONF, then /etc/auditroll.",
+)
+
+
+def option(name: str, *more: str, **details: Any) -> Callable[[Command], Command]:
+    """Spelled with one dash or two."""
+    return click.option(f"-{name}", f"--{name}", *more, **details)
+
+
+table_option = option("table", "table_name", metavar="NAME", help="Which master, if tables.d adds more.")
+
+
+@contextmanager
+def failures_as_messages(before_exit: Callable[[int], None] = lambda status: None) -> Iterator[None]:
+    try:
+        yield
+    except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+        raise
+    except Exception as error:
+        from auditroll.db.session import EXPECTED_FAILURES, explain
+
+        if not isinstance(error, EXPECTED_FAILURES):
+            raise
+        click.echo(explain(error), err=True)
+        before_exit(status := getattr(error, "exit_status", 1))
+        sys.exit(status)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """Only on a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda doing, done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
+        task = bar.add_task("Starting", total=None)
+
+        def show(doing: str, done: int, total: int) -> None:
+            bar.update(task, description=doing, completed=min(done, total - 0.01), total=total)
+
+        yield show

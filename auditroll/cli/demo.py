@@ -1,0 +1,53 @@
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from auditroll.cli.common import progress_bar
+from auditroll.cli.output import print_table, size
+from auditroll.days import Clock
+
+
+@click.command()
+@click.pass_obj
+def demo(clock: Clock) -> None:
+    """Roll up a week of made-up audit rows on a throwaway PostgreSQL."""
+    import asyncio
+    import os
+
+    from auditroll.db.throwaway import throwaway_server
+    from auditroll.demo.story import play
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    # These are meant for the user's own servers.
+    for name in [name for name in os.environ if name.startswith("PG")]:
+        del os.environ[name]
+    with (
+        progress_bar() as progress,
+        throwaway_server({"fsync": "off"}) as server,
+        tempfile.TemporaryDirectory() as conf,
+    ):
+        before, after, seconds = asyncio.run(
+            play(server.create_database("audit_db", "audit"), Path(conf), clock(), progress)
+        )
+
+    for title, snapshot in (("Before", before), (f"After one run of the service ({seconds:.1f} s)", after)):
+        print_table([title, "Rows", "Size"], [[name, f"{rows:,}", size(n)] for name, rows, n in snapshot.tables], 1)
+        click.echo()
+    both = (before, after)
+    print_table(
+        ["Queries on the master", "Before", "After"],
+        [
+            ["Rows", *(f"{sum(rows for _, rows, _ in each.tables):,}" for each in both)],
+            ["Size", *(size(sum(count for _, _, count in each.tables)) for each in both)],
+            ["Time for totals by topic and tier", *(f"{each.query_seconds * 1000:.0f} ms" for each in both)],
+            ["Messages sent", *(f"{sum(row[2] for row in each.totals):,}" for each in both)],
+        ],
+        1,
+    )
+    if before.totals != after.totals:
+        raise click.ClickException("The totals differ.")
+    click.echo(f"\nThe totals are equal: {len(after.totals[0]) - 2} sums in each of {len(after.totals)} groups.")
+    click.echo(f"The detail ({size(after.detached_bytes)}) is kept aside until you set retention.detached.days.")

@@ -1,0 +1,80 @@
+"""Calendar days, and instants as whole milliseconds since the epoch."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+
+from auditroll.errors import ConfigError
+
+Clock = Callable[[], datetime]
+
+DAY = timedelta(days=1)
+MILLISECOND = timedelta(milliseconds=1)
+HOUR_MILLIS = 3_600_000
+DAY_MILLIS = 24 * HOUR_MILLIS
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+FIRST_DAY, LAST_DAY = date(1900, 1, 1), date(8999, 12, 31)
+
+
+def system_clock() -> datetime:
+    return datetime.now(UTC)
+
+
+def to_millis(instant: datetime) -> int:
+    return (instant - EPOCH) // MILLISECOND
+
+
+def from_millis(millis: int, zone: tzinfo) -> datetime:
+    return (EPOCH + millis * MILLISECOND).astimezone(zone)
+
+
+def first_millis(day: date, zone: tzinfo) -> int:
+    """Where midnight is skipped this is the moment of the jump; where it repeats, the first one."""
+    return to_millis(datetime.combine(day, time(), zone))
+
+
+def day_at(millis: int, zone: tzinfo) -> date | None:
+    """None for a number that is no plausible date."""
+    if not first_millis(FIRST_DAY, zone) <= millis < first_millis(LAST_DAY, zone):
+        return None
+    day = from_millis(millis, zone).date()
+    # A clock set back across midnight shows yesterday's date for a while after today began.
+    return day + DAY if millis >= first_millis(day + DAY, zone) else day
+
+
+def day_range(first: date, count: int) -> list[date]:
+    return [first + offset * DAY for offset in range(count)]
+
+
+def runs_of(days: list[date]) -> list[tuple[date, int]]:
+    """Consecutive days as (first, count)."""
+    runs: list[tuple[date, int]] = []
+    for day in sorted(days):
+        if runs and runs[-1][0] + runs[-1][1] * DAY == day:
+            runs[-1] = (runs[-1][0], runs[-1][1] + 1)
+        else:
+            runs.append((day, 1))
+    return runs
+
+
+def parse_day(text: str) -> date:
+    if match := re.fullmatch(r"(\d\d?)-(\d\d?)-(\d{4})|(\d{4})-(\d\d?)-(\d\d?)", text.strip()):
+        year, month, day = match.group(3, 2, 1) if match[1] else match.group(4, 5, 6)
+        try:
+            parsed = date(int(year), int(month), int(day))
+        except ValueError as error:
+            raise ConfigError(f"{text!r} is not a date: {error}. Write dd-mm-yyyy or yyyy-mm-dd.") from None
+        if FIRST_DAY <= parsed <= LAST_DAY:
+            return parsed
+    raise ConfigError(f"{text!r} is not a date from {FIRST_DAY.year} on. Write dd-mm-yyyy or yyyy-mm-dd.")
+
+
+def show_day(day: date) -> str:
+    return f"{day:%d-%m-%Y}"
+
+
+def show_days(days: list[date]) -> str:
+    return ", ".join(
+        show_day(first) if count == 1 else f"{show_day(first)} to {show_day(first + (count - 1) * DAY)}"
+        for first, count in runs_of(days)
+    )

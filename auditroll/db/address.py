@@ -1,0 +1,68 @@
+"""Turns db.url, db.username and db.password into libpq's parameters."""
+
+import re
+from urllib.parse import parse_qsl
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from auditroll.errors import ConfigError
+from auditroll.settings import DatabaseSettings
+
+JDBC_TO_LIBPQ = {
+    "user": "user",
+    "password": "password",
+    "sslmode": "sslmode",
+    "sslcert": "sslcert",
+    "sslkey": "sslkey",
+    "sslpassword": "sslpassword",
+    "sslrootcert": "sslrootcert",
+    "gssencmode": "gssencmode",
+    "channelbinding": "channel_binding",
+    "host": "host",
+    "port": "port",
+    "options": "options",
+    "connecttimeout": "connect_timeout",
+    "applicationname": "application_name",
+    "currentschema": "search_path",
+}
+UNREADABLE = (
+    "db.url: expected jdbc:postgresql://host:port/database, postgresql://... or a libpq string. "
+    "In a URL, percent-encode any @, / or % of the password, or move it to db.password."
+)
+
+
+def connection_parameters(settings: DatabaseSettings) -> dict[str, str]:
+    """libpq's keywords, and `search_path` where a JDBC URL sets one."""
+    url = settings.url.get_secret_value()
+    parameters = _from_jdbc(url) if url.startswith("jdbc:") else _from_libpq(url)
+    if settings.username:
+        parameters["user"] = settings.username
+    if settings.password:
+        parameters["password"] = settings.password.get_secret_value()
+    return parameters
+
+
+def _from_libpq(text: str) -> dict[str, str]:
+    # libpq's own messages quote the text, password and all.
+    try:
+        parameters = {key: str(value) for key, value in conninfo_to_dict(text).items()}
+    except (psycopg.Error, UnicodeError):
+        raise ConfigError(UNREADABLE) from None
+    password_spilled = "://" in text and "@" in parameters.get("host", "")[1:] + parameters.get("dbname", "")
+    if password_spilled or not re.fullmatch(r"[\d,]*", parameters.get("port", "")):
+        raise ConfigError(UNREADABLE)
+    return parameters
+
+
+def _from_jdbc(url: str) -> dict[str, str]:
+    address, _, query = url.removeprefix("jdbc:").partition("?")
+    parameters = _from_libpq(re.sub(r"^postgresql:(?!//)/?", "postgresql:///", address))
+    options = {key.lower(): value for key, value in parse_qsl(query, keep_blank_values=True)}
+    if options.get("ssl", "false").lower() != "false":
+        unchecked = options.get("sslfactory", "").endswith("NonValidatingFactory")
+        parameters["sslmode"] = "require" if unchecked else "verify-full"
+    if options.get("targetservertype", "").lower() in ("primary", "master"):
+        parameters["target_session_attrs"] = "primary"
+    # The other options tune the Java driver.
+    return parameters | {JDBC_TO_LIBPQ[key]: value for key, value in options.items() if key in JDBC_TO_LIBPQ}

@@ -1,0 +1,109 @@
+"""Bulk COPY between the server and a file, in constant memory."""
+
+import asyncio
+from collections.abc import Callable
+from typing import NamedTuple
+
+from psycopg import errors
+from psycopg.pq import DiagnosticField, ExecStatus
+from psycopg.pq.abc import PGconn, PGresult
+
+from auditroll.db.session import Session
+
+CHUNK_BYTES = 1 << 18
+
+
+class Copied(NamedTuple):
+    rows_out: int
+    snapshot: str
+    rows_in: int
+
+
+async def copy_out(session: Session, query: str, options: str, write: Callable[[bytes], object]) -> Copied:
+    """`query` calls auditroll.announce_snapshot. Reads through libpq itself: psycopg's copy() awaits each row."""
+    notices: list[str] = []
+
+    def listen(notice: errors.Diagnostic) -> None:
+        if (notice.message_primary or "").startswith("auditroll snapshot "):
+            notices.append(str(notice.message_primary))
+
+    wire = session.connection.pgconn
+    session.connection.add_notice_handler(listen)
+    try:
+        wire.send_query(f"COPY ({query}) TO STDOUT ({options})".encode())
+        await _flush(wire)
+        result = await _next_result(wire)
+        if result and result.status == ExecStatus.COPY_OUT:
+            await _drain(wire, write)
+            result = await _next_result(wire)
+        await _next_result(wire)
+    except OSError:
+        # The file failed in mid-stream, and the connection cannot be used until the stream ends.
+        await session.connection.cancel_safe(timeout=2)
+        await _drain(wire, len)
+        while await _next_result(wire):
+            pass
+        raise
+    finally:
+        session.connection.remove_notice_handler(listen)
+    assert result
+    if result.status != ExecStatus.COMMAND_OK:
+        state = (result.error_field(DiagnosticField.SQLSTATE) or b"08006").decode()
+        message = result.error_field(DiagnosticField.MESSAGE_PRIMARY) or result.error_message
+        raise errors.lookup(state)(message.decode(errors="replace"))
+    *_, snapshot, rows_in = notices[-1].split()
+    return Copied(result.command_tuples or 0, snapshot, int(rows_in))
+
+
+async def copy_in(session: Session, statement: str, read: Callable[[int], bytes]) -> int:
+    cursor = session.connection.cursor()
+    async with cursor.copy(statement) as copy:
+        while chunk := read(CHUNK_BYTES):
+            await copy.write(chunk)
+            # Or libpq would hold all that the server has not read yet.
+            await _flush(session.connection.pgconn)
+    return cursor.rowcount
+
+
+async def _drain(wire: PGconn, write: Callable[[bytes], object]) -> None:
+    next_row = wire.get_copy_data
+    while True:
+        rows = []
+        size, row = next_row(1)
+        while size > 0:
+            rows.append(row)
+            size, row = next_row(1)
+        write(b"".join(rows))
+        if size < 0:
+            return
+        await _receive(wire)
+
+
+async def _next_result(wire: PGconn) -> PGresult | None:
+    while wire.is_busy():
+        await _receive(wire)
+    return wire.get_result()
+
+
+async def _receive(wire: PGconn) -> None:
+    loop = asyncio.get_running_loop()
+    await _until_ready(wire.socket, loop.add_reader, loop.remove_reader)
+    wire.consume_input()
+
+
+async def _flush(wire: PGconn) -> None:
+    loop = asyncio.get_running_loop()
+    await asyncio.sleep(0)
+    while wire.flush():
+        await _until_ready(wire.socket, loop.add_writer, loop.remove_writer)
+
+
+async def _until_ready(
+    socket: int, watch: Callable[[int, Callable[[], None]], None], unwatch: Callable[[int], bool]
+) -> None:
+    ready = asyncio.Event()
+    watch(socket, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        unwatch(socket)

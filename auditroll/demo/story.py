@@ -1,0 +1,94 @@
+"""The demo: a week of audit rows, one run of the real service, and what it changed."""
+
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import javaproperties
+
+from auditroll.conf_folder import MAIN_FILE, ConfFolder
+from auditroll.days import DAY, day_range
+from auditroll.demo.sample import audit_rows
+from auditroll.rollup.bulk import total_bytes
+from auditroll.rollup.create import create_days
+from auditroll.rollup.install import LATENCY_COLUMNS, initialise
+from auditroll.rollup.job import Job, Progress, start_job
+from auditroll.rollup.master import Tier
+from auditroll.rollup.run import run_once
+
+MASTER = "daily_conduit_summary"
+SERIES = 60
+TOTALS = f"""SELECT topic, tier, {", ".join(f"sum({column})" for column in ("sent", *LATENCY_COLUMNS))}
+             FROM {MASTER} GROUP BY 1, 2 ORDER BY 1, 2"""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """What queries on the master see."""
+
+    tables: list[tuple[str, int, int]]
+    totals: list[Any]
+    query_seconds: float
+    detached_bytes: int
+
+
+async def play(url: str, folder: Path, now: datetime, progress: Progress) -> tuple[Snapshot, Snapshot, float]:
+    """Before, after, and the seconds that the run took."""
+    properties = {
+        "db.url": url,
+        "audit.table.master": MASTER,
+        "rollup.tilldays": "0",
+        "rollup.timezone": "UTC",
+        "rollup.checkpoint.dir": str(folder),
+        "num.of.days.ahead.table.creation": "2",
+    }
+    (folder / MAIN_FILE).write_text(javaproperties.dumps(properties))
+    # No AUDITROLL_* variable may point the demo at a real database.
+    target = ConfFolder(folder, environment={}).target()
+    async with start_job(target, now) as job:
+        await initialise(job.session, target.table)
+        await _load_week(job, progress)
+        before = await _look(job)
+        progress("Running the service", 1, 1)
+        started = time.perf_counter()
+        for failure in (await run_once(target, now)).failures:
+            raise failure
+        seconds = time.perf_counter() - started
+        return before, await _look(job), seconds
+
+
+async def _load_week(job: Job, progress: Progress) -> None:
+    days = day_range(job.now.astimezone(UTC).date() - 7 * DAY, 8)
+    await create_days(job, days)
+    async with job.reading() as table:
+        names = [table.master.child(Tier.DETAIL, day) for day in days]
+    for done, (day, name) in enumerate(zip(days, names, strict=True)):
+        progress("Loading a week of audit rows", done, len(days))
+        starts = table.time.bounds(day).starts
+        minutes = 10 if day == table.today else 1440
+        await job.session.run(f"INSERT INTO {name} {audit_rows(starts, minutes, SERIES)}")
+        await job.session.run(f"VACUUM ANALYZE {name}")
+
+
+async def _look(job: Job) -> Snapshot:
+    session = job.session
+    async with job.reading() as table:
+        every = [own for day in table.days.oldest_first() for own in day.tables.values()]
+        tables = [
+            (
+                own.name.table,
+                await session.value(f"SELECT count(*) FROM {own.name}"),
+                await total_bytes(session, [own.name]),
+            )
+            for own in every
+            if own.attached
+        ]
+        detached_bytes = await total_bytes(session, [own.name for own in every if not own.attached])
+        timings = []
+        for _ in range(3):
+            started = time.perf_counter()
+            totals = await session.rows(TOTALS)
+            timings.append(time.perf_counter() - started)
+    return Snapshot(tables, totals, sorted(timings)[1], detached_bytes)

@@ -1,0 +1,86 @@
+"""Files that appear whole, and stay after a power cut."""
+
+import fcntl
+import glob
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Self
+
+from auditroll.errors import AuditrollError
+
+
+class Draft:
+    """The caller holds a lock on `stem`, so an earlier draft of it is one that a killed process left."""
+
+    def __init__(self, folder: Path, stem: str, mode: int) -> None:
+        _make_folder(folder)
+        for leftover in folder.glob(f".{glob.escape(stem)}.{'?' * 8}.part"):
+            leftover.unlink()
+        descriptor, name = tempfile.mkstemp(".part", f".{stem}.", folder)
+        self.path, self.file = Path(name), os.fdopen(descriptor, "wb")
+        os.fchmod(descriptor, mode)
+        _hand_to_owner_of(folder, descriptor)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.path.unlink(missing_ok=True)
+        self.file.close()
+
+    def sync(self) -> None:
+        self.file.flush()
+        os.fsync(self.file)
+
+    def publish(self, path: Path) -> None:
+        self.sync()
+        self.path.replace(path)
+        with _opened(path.parent) as folder:
+            os.fsync(folder)
+
+
+@contextmanager
+def locked_folder(folder: Path) -> Iterator[None]:
+    """The folder is the lock: its files get replaced, and a lock file would need an owner."""
+    _make_folder(folder)
+    with _opened(folder) as descriptor:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+def folder_failure(action: str, folder: Path, error: Exception) -> AuditrollError:
+    advice = "Check that folder, its permissions and its free space."
+    if "NOTIFY_SOCKET" in os.environ:
+        advice += (
+            " If the unit's hardening hides it, run `systemctl edit auditroll` and add the lines "
+            f"[Service], ProtectHome=tmpfs and BindPaths={folder}"
+        )
+    return AuditrollError(f"Cannot {action}: {getattr(error, 'strerror', None) or error}. {advice}")
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.exists():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        with _opened(folder) as descriptor:
+            _hand_to_owner_of(folder.parent, descriptor)
+
+
+def _hand_to_owner_of(folder: Path, descriptor: int) -> None:
+    """After `sudo audit-client`, the service must still be able to read and replace what was written."""
+    if os.geteuid() == 0:
+        owner = folder.stat()
+        with suppress(PermissionError):
+            os.fchown(descriptor, owner.st_uid, owner.st_gid)

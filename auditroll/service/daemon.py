@@ -1,0 +1,134 @@
+"""The service: a loop for each master, and the signals that steer them."""
+
+import asyncio
+import signal
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from auditroll.conf_folder import ConfFolder
+from auditroll.days import Clock
+from auditroll.db.address import connection_parameters
+from auditroll.db.session import EXPECTED_FAILURES, explain
+from auditroll.logs import log
+from auditroll.rollup.run import run_once
+from auditroll.service.schedule import next_daily_run, retry_delay
+from auditroll.service.systemd import feed_watchdog, notify
+from auditroll.settings import Target
+
+# Timers stand still in a suspend, so the clock is looked at this often.
+POLL_SECONDS = 10.0
+STOP_SECONDS = 3
+
+
+class Daemon:
+    def __init__(self, folder: Path, clock: Clock, log_format: str | None = None) -> None:
+        self._folder, self._clock, self._log_format = folder, clock, log_format
+        self._targets = self._load()
+        self._loops: dict[Path, asyncio.Task[None]] = {}
+        self._retired = asyncio.Event()
+        self._states: dict[str, str] = {}
+
+    async def once(self) -> int:
+        """The exit status."""
+        status = 0
+
+        async def run_all() -> None:
+            nonlocal status
+            results = await asyncio.gather(*(run_once(target, self._clock()) for target in self._targets))
+            status = max((getattr(error, "exit_status", 1) for run in results for error in run.failures), default=0)
+
+        await _until_stopped(run_all)
+        return status
+
+    async def serve(self) -> int:
+        async def run_forever() -> None:
+            async with asyncio.TaskGroup() as tasks:
+                asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._reload, tasks)
+                tasks.create_task(feed_watchdog())
+                self._start_loops(tasks)
+                log.info("service_started", masters=", ".join(target.table.label for target in self._targets))
+                notify(READY=1)
+                await asyncio.Event().wait()
+
+        await _until_stopped(run_forever)
+        log.info("service_stopped")
+        return 0
+
+    def _load(self) -> list[Target]:
+        conf = ConfFolder(self._folder)
+        targets = conf.targets()
+        for target in targets:
+            connection_parameters(target.database)
+        log.configure(as_json=(self._log_format or conf.service().log_format) == "json", verbose=True)
+        return targets
+
+    def _reload(self, tasks: asyncio.TaskGroup) -> None:
+        notify(RELOADING=1)
+        try:
+            self._targets = self._load()
+        except EXPECTED_FAILURES as error:
+            log.error("reload_failed", error=explain(error), consequence="the old settings stay in force")
+        else:
+            self._start_loops(tasks)
+            log.info("reloaded")
+        notify(READY=1)
+
+    def _start_loops(self, tasks: asyncio.TaskGroup) -> None:
+        self._retired.set()
+        self._retired, self._states = asyncio.Event(), {}
+        self._loops = {
+            target.source: tasks.create_task(self._keep(target, self._loops.get(target.source), self._retired))
+            for target in self._targets
+        }
+
+    async def _keep(self, target: Target, predecessor: asyncio.Task[None] | None, retired: asyncio.Event) -> None:
+        if predecessor:
+            await predecessor
+        master, failures = target.table.label, 0
+        while not retired.is_set():
+            started = self._clock()
+            self._show(master, "running")
+            result = await run_once(target, started)
+            failures = failures + 1 if result.failures else 0
+            times = [next_daily_run(started, target.table.hour, result.zone)] if result.zone else []
+            if failures:
+                times.append(self._clock() + retry_delay(failures, opened=bool(result.zone)))
+            due = min(times).astimezone(result.zone)
+            log.info("run_finished", master=master, failed_steps=len(result.failures), next_run=f"{due:%FT%T%z}")
+            outcome = f"failed ({explain(result.failures[0])})" if failures else "ok"
+            if not retired.is_set():
+                self._show(master, f"{outcome}, next run {due:%F %T %Z}")
+            await self._sleep(started, due, retired)
+
+    async def _sleep(self, started: datetime, due: datetime, retired: asyncio.Event) -> None:
+        """Also ends if the clock is set back past the last run, which would put the next one far away."""
+        while started <= (now := self._clock()) < due and not retired.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(retired.wait(), min(POLL_SECONDS, due.timestamp() - now.timestamp()))
+
+    def _show(self, master: str, state: str) -> None:
+        self._states[master] = state
+        notify(STATUS="; ".join(f"{name}: {text}" for name, text in self._states.items()))
+
+
+async def _until_stopped(work: Callable[[], Awaitable[None]]) -> None:
+    """SIGTERM and SIGINT cancel the running statement; closing its connection rolls the transaction back."""
+    loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work())
+
+    def stop() -> None:
+        notify(STOPPING=1)
+        task.cancel()
+        loop.call_later(STOP_SECONDS, give_up_on_server)
+
+    def give_up_on_server() -> None:
+        for waiting in asyncio.all_tasks() - {main}:
+            waiting.cancel()
+        loop.call_later(0.2, give_up_on_server)
+
+    main = asyncio.current_task()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stop)
+    with suppress(asyncio.CancelledError):
+        await task
