@@ -1,0 +1,149 @@
+import asyncio
+import json
+import os
+import signal
+import socket
+import time
+from contextlib import suppress
+from datetime import timedelta
+
+import pytest
+
+from auditroll.logs import log
+from auditroll.service import daemon
+from tests.site import M, detail, eventually, hourly
+
+
+@pytest.fixture
+def serve(loaded, monkeypatch):
+    """Runs the real loop on our clock. After each step it lets the loop settle, and notes the number of runs."""
+    monkeypatch.setattr(daemon, "POLL_SECONDS", 0.005)
+    run_once, runs, busy = daemon.run_once, [], []
+
+    async def counted(target, now):
+        busy.append(True)
+        runs.append(await run_once(target, now))
+        busy.pop()
+        return runs[-1]
+
+    monkeypatch.setattr(daemon, "run_once", counted)
+
+    async def play(steps):
+        task, counts = asyncio.create_task(daemon.Daemon(loaded.folder, lambda: loaded.now).serve()), []
+        for step in [lambda: None, *steps]:
+            step()
+            await asyncio.sleep(0.1)
+            while busy:
+                await asyncio.sleep(0.01)
+            counts.append(len(runs))
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+        return counts
+
+    yield lambda *steps: asyncio.run(play(steps))
+    log.configure(as_json=False, verbose=False)
+
+
+def test_scenario_2_it_runs_at_once_and_then_at_the_rollup_hour(loaded, serve):
+    loaded.set({"rollup.hour": 2})
+    assert serve(lambda: loaded.on(22, 1), lambda: loaded.on(22, 2), lambda: loaded.on(22, 23)) == [1, 1, 2, 2]
+    assert loaded.rolled_up() == [16, 17, 18, 19, 20]
+
+
+def test_scenario_3_a_second_run_on_the_same_day_does_nothing(loaded, serve):
+    loaded.set({"rollup.hour": 12})
+    tables = []
+    assert serve(lambda: (tables.append(loaded.tables()), loaded.on(21, 12))) == [1, 2]
+    assert tables == [loaded.tables()]
+    days = loaded.sql("SELECT cardinality(days) FROM auditroll.runs WHERE started_by = 'service' ORDER BY id")
+    assert [count for (count,) in days] == [3, 0, 4, 0, 0, 0, 0, 0]
+
+
+def test_a_suspend_or_a_clock_set_back_costs_no_run(loaded, serve):
+    assert serve(lambda: loaded.on(25), lambda: loaded.on(22), lambda: loaded.on(23)) == [1, 2, 3, 4]
+
+
+def test_a_failed_run_is_retried_with_back_off(loaded, serve):
+    loaded.sql(f"CREATE VIEW {hourly(17)} AS SELECT 1")
+
+    def wait(seconds):
+        return lambda: setattr(loaded, "now", loaded.now + timedelta(seconds=seconds))
+
+    steps = wait(5), wait(9), wait(1), lambda: loaded.sql(f"DROP VIEW {hourly(17)}"), wait(20), wait(3600)
+    assert serve(*steps) == [1, 2, 2, 3, 3, 4, 4]
+    assert loaded.rolled_up() == [16, 17, 18, 19]
+
+
+def test_sighup_reloads_and_keeps_the_old_settings_if_the_new_are_bad(loaded, serve, capsys):
+    def reload(days):
+        return lambda: (loaded.set({"num.of.days.ahead.table.creation": days}), os.kill(os.getpid(), signal.SIGHUP))
+
+    assert serve(reload(5), reload("many"), lambda: loaded.on(22)) == [1, 2, 2, 3]
+    assert max(loaded.rolled_up(detail)) == 27
+    assert "reload_failed" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["service", "service --once"])
+def test_sigterm_cancels_the_statement_rolls_back_and_exits_0(inherited, command):
+    inherited.load(17, 17)
+    inherited.sql(
+        f"""CREATE FUNCTION slow() RETURNS boolean LANGUAGE sql AS 'SELECT pg_sleep(60) IS NOT NULL';
+            ALTER TABLE {M} ADD CHECK (slow()) NOT VALID"""
+    )
+    sleeping = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
+    process = inherited.spawn(command)
+    eventually(lambda: inherited.value(sleeping))
+    process.terminate()
+    assert process.wait(timeout=5) == 0
+    assert "Traceback" not in process.stdout.read()
+    assert (inherited.value(sleeping), inherited.rolled_up()) == (0, [])
+    assert not inherited.checkpoint_file.exists()
+
+
+def test_sigterm_does_not_wait_for_a_frozen_server(inherited):
+    inherited.load(17, 17)
+    inherited.connect().execute(f"BEGIN; LOCK TABLE {M}")
+    process = inherited.spawn("service")
+    ((backend,),) = eventually(lambda: inherited.sql("SELECT pid FROM pg_locks WHERE NOT granted"))
+    os.kill(backend, signal.SIGSTOP)
+    try:
+        process.terminate()
+        assert process.wait(timeout=5) == 0
+    finally:
+        os.kill(backend, signal.SIGCONT)
+
+
+def test_systemd_hears_ready_status_watchdog_and_stopping(inherited):
+    inherited.connect().execute(f"BEGIN; LOCK TABLE {M}")
+    address = f"auditroll-test-{os.getpid()}-{time.monotonic_ns()}"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind("\0" + address)
+        systemd.settimeout(10)
+        process = inherited.spawn(
+            "service", env=os.environ | {"NOTIFY_SOCKET": f"@{address}", "WATCHDOG_USEC": "200000"}
+        )
+        heard = [systemd.recv(999) for _ in range(6)]
+        assert heard[0] == b"READY=1"
+        assert f"STATUS={M}: running".encode() in heard
+        assert heard.count(b"WATCHDOG=1") == 4
+        process.terminate()
+        eventually(lambda: systemd.recv(999) == b"STOPPING=1")
+
+
+def test_logs_are_json_on_request_and_runs_are_recorded(loaded):
+    result = loaded.run("service --once --log-format json")
+    events = {event["event"]: event for event in map(json.loads, result.stderr.splitlines())}
+    assert result.stdout == ""
+    assert events["rollup_done"].items() >= {"master": M, "days": "16-11-2013 to 19-11-2013", "rows_in": 1152}.items()
+    recorded = (
+        "SELECT rows_in, rows_out, bytes_in > bytes_out, seconds > 0, error FROM auditroll.runs WHERE action = 'rollup'"
+    )
+    assert loaded.sql(recorded) == [(1152, 192, True, True, None)]
+
+
+def test_the_history_is_bounded(inherited, monkeypatch):
+    monkeypatch.setattr("auditroll.rollup.history.KEPT_PER_MASTER", 6)
+    for _ in range(3):
+        inherited.service()
+    assert inherited.sql("SELECT count(*), max(id) FROM auditroll.runs") == [(6, 12)]
