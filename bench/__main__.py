@@ -1,0 +1,29 @@
+"""python -m bench [NAME...]: each figure beside its baseline from the same run. Run nothing else meanwhile."""
+
+import os
+import sys
+
+from bench import commands, life_cycle, rollup, traffic
+from bench.rig import MISSED
+
+USUAL = {
+    "rollup": rollup.usual_day,
+    "shapes": rollup.other_shapes,
+    "backlog": rollup.backlog,
+    "hits": rollup.web_hits,
+    "waits": traffic.waits,
+    "routing": traffic.routing,
+    "commands": commands.on_three_years,
+    "life": life_cycle.each_step,
+}
+LONG = {"tenfold": rollup.tenfold, "stress": traffic.stress, "idle": commands.idle_service}
+
+names = [*USUAL, *LONG] if sys.argv[1:] == ["all"] else sys.argv[1:] or list(USUAL)
+if unknown := set(names) - {*USUAL, *LONG}:
+    sys.exit(f"Unknown: {', '.join(unknown)}. Choose from: all, {', '.join([*USUAL, *LONG])}")
+for variable in [name for name in os.environ if name.startswith(("PG", "AUDITROLL_")) and name != "AUDITROLL_PG_BIN"]:
+    del os.environ[variable]
+for name in names:
+    print(f"\n[{name}]", flush=True)
+    (USUAL | LONG)[name]()
+print(f"\nMissed: {'; '.join(MISSED)}" if MISSED else "\nEvery target was met.")
