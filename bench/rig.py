@@ -81,4 +81,4 @@ def report(name, value, unit, *, at_least=None, under=None, beside=""):
         if limit is not None:
             verdict = f"target {words} {limit}: {'met' if holds(value, limit) else 'MISSED'}"
             MISSED.extend([] if holds(value, limit) else [name])
-    print(f"{name:<62}{value:>9.2f} {unit:<3} {verdict}{'  ' * bool(verdict)}{beside}".rstrip(), flush=True)
+    print(f"{name:<70}{value:>9.2f} {unit:<3} {verdict}{'  ' * bool(verdict)}{beside}".rstrip(), flush=True)

@@ -24,8 +24,8 @@ def undo(site, days):
         site.sql(";".join(f'DROP TRIGGER "{name}" ON {detail(day)}' for (name,) in triggers))
 
 
-def race(site, name, days, baseline=by_hand, floor="count(c600)", rounds=5, at_least=None, rollup="admin -rollup"):
-    arguments = f"{rollup} -date {nov(days[0])} -n {len(days)}"
+def race(site, name, days, baseline=by_hand, floor="count(c600)", rounds=5, at_least=None):
+    arguments = f"admin -rollup -date {nov(days[0])} -n {len(days)}"
     ours, theirs, scan = medians(
         (lambda: client(site, arguments), lambda: undo(site, days)),
         (
@@ -67,34 +67,44 @@ def backlog():
         report("the same by `service --once`", seconds(lambda: client(site, "service --once")), "s")
 
 
+STARTS, ENDS = (f"to_timestamp({at(day) // 1000})" for day in (17, 18))
+HITS = {
+    "one row a minute per page": (
+        f"ALTER TABLE {M} ADD PRIMARY KEY (at, site, path, status)",
+        f"{STARTS} + n / 2000 * interval '1 min', n % 2000 FROM generate_series(0, 2879999) n",
+    ),
+    "one row a request": (
+        f"CREATE INDEX ON {M} (at)",
+        f"{STARTS} + n * interval '28.8 ms', abs(hashint4(n) % 2000) FROM generate_series(0, 2999999) n",
+    ),
+}
+
+
 def web_hits():
-    with new_site(kind=None) as site:
-        site.kind = "native"
-        site.sql(
-            f"""CREATE TABLE {M} (at timestamptz NOT NULL, site text NOT NULL, path text NOT NULL, status smallint,
-                    hits integer, bytes bigint, slowest integer, ms double precision) PARTITION BY RANGE (at);
-                CREATE INDEX ON {M} (at)"""
-        )
-        measures = "hits:sum, bytes:sum, slowest:max, ms:avg(hits)"
-        site.set({"rollup.time.column": "at", "rollup.dimensions": "site, path, status", "rollup.measures": measures})
-        site.admin("-create", 17)
-        starts, ends = (f"to_timestamp({at(day) // 1000})" for day in (17, 18))
-        rows = site.sql(
-            f"""INSERT INTO {M} SELECT {starts} + n * interval '28.8 ms', 'www' || h % 4 || '.example.com',
-                    '/products/' || h / 4 % 250, CASE WHEN h % 23 = 0 THEN 404 ELSE 200 END,
-                    1 + h % 3, h % 50000, h % 900, h % 4000 / 10.0
-                FROM generate_series(0, 2999999) n, abs(hashint4(n)::bigint) h"""
-        )
-        settle(site)
-        bounds = f"FROM ({starts}) TO ({ends})"
-        site.reattach = lambda day: site.sql(f"ALTER TABLE {M} ATTACH PARTITION {detail(day)} FOR VALUES {bounds}")
+    def baseline(day):
+        return f"""CREATE TABLE baseline{day + 1000} (LIKE {detail(day)} INCLUDING ALL);
+            INSERT INTO baseline{day + 1000} SELECT date_bin('1 hour', at, {STARTS}), site, path, status, sum(hits),
+                sum(bytes), max(slowest), sum(ms * hits) / sum(hits) FROM {detail(day)} GROUP BY 1, 2, 3, 4"""
 
-        def baseline(day):
-            return f"""CREATE TABLE baseline{day + 1000} (LIKE {detail(day)} INCLUDING ALL);
-                INSERT INTO baseline{day + 1000} SELECT date_bin('1 hour', at, {starts}), site, path, status, sum(hits),
-                    sum(bytes), max(slowest), sum(ms * hits) / sum(hits) FROM {detail(day)} GROUP BY 1, 2, 3, 4"""
-
-        race(site, f"{rows:,} web hits in a native partition", [17], baseline, "count(ms)", at_least=2.5)
+    for name, (index, times_and_pages) in HITS.items():
+        with new_site(kind=None) as site:
+            site.sql(
+                f"""CREATE TABLE {M} (at timestamptz NOT NULL, site text NOT NULL, path text NOT NULL, status smallint,
+                        hits integer, bytes bigint, slowest integer, ms double precision) PARTITION BY RANGE (at);
+                    {index}"""
+            )
+            roles = {"rollup.dimensions": "site, path, status", "rollup.time.column": "at"}
+            site.set(roles | {"rollup.measures": "hits:sum, bytes:sum, slowest:max, ms:avg(hits)"})
+            site.admin("-create", 17)
+            rows = site.sql(
+                f"""INSERT INTO {M} SELECT at, 'www' || page % 4 || '.example.com', '/products/' || page / 4 % 250,
+                        200 + page / 1000 * 204, 1 + h % 3, h % 50000, h % 900, h % 4000 / 10.0
+                    FROM (SELECT {times_and_pages}) grid (at, page), abs(hashtext(at::text || page)::bigint) h"""
+            )
+            settle(site)
+            attach = f"ALTER TABLE {M} ATTACH PARTITION {detail(17)} FOR VALUES FROM ({STARTS}) TO ({ENDS})"
+            site.reattach = lambda day, site=site, attach=attach: site.sql(attach)
+            race(site, f"{rows:,} web hits, {name}", [17], baseline, "count(ms)", at_least=2.5)
 
 
 def tenfold():

@@ -119,10 +119,10 @@ CREATE OR REPLACE AGGREGATE auditroll.sum(bigint) (
 );
 
 -- COPY returns only rows. This tells the client which snapshot they came from; STABLE makes it the caller's.
-CREATE OR REPLACE FUNCTION auditroll.announce_snapshot(rows_read numeric) RETURNS boolean
+CREATE OR REPLACE FUNCTION auditroll.announce_snapshot() RETURNS boolean
 LANGUAGE plpgsql STABLE PARALLEL RESTRICTED AS $$
 BEGIN
-    RAISE INFO 'auditroll snapshot % %', pg_current_snapshot(), coalesce(rows_read, 0);
+    RAISE INFO 'auditroll snapshot %', pg_current_snapshot();
     RETURN true;
 END $$;
 
@@ -144,7 +144,7 @@ RETURNS TABLE (name text, role text, weight text, merged text, growth text, grow
 LANGUAGE sql STABLE AS $$
     SELECT attname::text, rule.role, measure.weight,
            format(rule.merged, attname, measure.weight),
-           format(rule.growth, attname, measure.weight),
+           format(rule.growth, attname, measure.weight, attnotnull),
            format(rule.grows, attname, measure.weight)
     FROM pg_attribute
     CROSS JOIN LATERAL (SELECT shape -> 'measures' -> attname ->> 0 AS role,
@@ -153,8 +153,10 @@ LANGUAGE sql STABLE AS $$
         ('key', 'a.%1$I', 'b.%1$I', 'a.%1$I IS NOT DISTINCT FROM b.%1$I'),
         ('sum', 'coalesce(a.%1$I + b.%1$I, a.%1$I, b.%1$I)', 'coalesce(b.%1$I - a.%1$I, b.%1$I)',
                 '(b.%1$I IS NOT NULL OR a.%1$I IS NULL)'),
-        ('min', 'least(a.%1$I, b.%1$I)', 'b.%1$I', 'least(a.%1$I, b.%1$I) IS NOT DISTINCT FROM b.%1$I'),
-        ('max', 'greatest(a.%1$I, b.%1$I)', 'b.%1$I', 'greatest(a.%1$I, b.%1$I) IS NOT DISTINCT FROM b.%1$I'),
+        ('min', 'least(a.%1$I, b.%1$I)', 'CASE WHEN %3$L OR a.%1$I IS DISTINCT FROM b.%1$I THEN b.%1$I END',
+                'least(a.%1$I, b.%1$I) IS NOT DISTINCT FROM b.%1$I'),
+        ('max', 'greatest(a.%1$I, b.%1$I)', 'CASE WHEN %3$L OR a.%1$I IS DISTINCT FROM b.%1$I THEN b.%1$I END',
+                'greatest(a.%1$I, b.%1$I) IS NOT DISTINCT FROM b.%1$I'),
         ('avg', 'coalesce((a.%1$I * coalesce(a.%2$I, 0) + b.%1$I * coalesce(b.%2$I, 0))
                           / nullif(coalesce(a.%2$I, 0) + coalesce(b.%2$I, 0), 0), a.%1$I, b.%1$I)',
                 'coalesce((b.%1$I * b.%2$I - a.%1$I * a.%2$I) / nullif(b.%2$I - a.%2$I, 0), b.%1$I)',

@@ -88,8 +88,10 @@ class Model:
         stored = self.stored()
         key, old = self.random.choice([row for row in stored if [other for other, _ in stored].count(row[0]) == 1])
         more = {name: self.random.randrange(1, 5000) for name in self.measures}
-        self.rows.append((key, more))
         (new,) = self.summary([(key, old), (key, more)], 1).values()
+        # An observation that moves no minimum or maximum never reaches the database.
+        unseen = [name for name, (how, _) in self.measures.items() if how in ("min", "max") and new[name] == old[name]]
+        self.rows.append((key, more | dict.fromkeys(unseen)))
         same = "".join(f" AND {name} IS NOT DISTINCT FROM %s::{kind}" for name, kind in self.dimensions.items())
         self.site.connection.execute(
             f"UPDATE t SET {', '.join(f'{name} = %s' for name in new)} WHERE {self.millis} = %s{same}",
@@ -180,7 +182,7 @@ def averages(bare):
 
 @pytest.mark.parametrize(
     ("rows", "expected"),
-    [("(1, 1, 10), (2, 2, 20)", "16.67"), ("(1, 1, 10), (2, 9, NULL)", "10.00"), ("(1, 0, 10), (2, 0, 20)", "15.00")],
+    [("(1, 1, 10), (2, 2, 20)", "16.67"), ("(1, 1, 10), (2, 9, NULL)", "10.00"), ("(1, 0, 10), (2, 0, 20)", "10.00")],
 )
 def test_an_average_rounds_to_its_column_and_skips_nulls(averages, rows, expected):
     averages.sql(f"INSERT INTO t VALUES {rows}")

@@ -1,6 +1,6 @@
+import os
 import signal
 import sys
-import tempfile
 from pathlib import Path
 
 import click
@@ -15,7 +15,7 @@ from auditroll.days import Clock
 def demo(clock: Clock) -> None:
     """Roll up a week of made-up audit rows on a throwaway PostgreSQL."""
     import asyncio
-    import os
+    import tempfile
 
     from auditroll.db.throwaway import throwaway_server
     from auditroll.demo.story import play

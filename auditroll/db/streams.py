@@ -14,27 +14,27 @@ CHUNK_BYTES = 1 << 18
 
 
 class Copied(NamedTuple):
-    rows_out: int
+    rows: int
     snapshot: str
-    rows_in: int
 
 
 async def copy_out(session: Session, query: str, options: str, write: Callable[[bytes], object]) -> Copied:
-    """`query` calls auditroll.announce_snapshot. Reads through libpq itself: psycopg's copy() awaits each row."""
+    """`write` gets whole rows. Reads through libpq itself, since psycopg's copy() awaits each row."""
     notices: list[str] = []
 
     def listen(notice: errors.Diagnostic) -> None:
         if (notice.message_primary or "").startswith("auditroll snapshot "):
             notices.append(str(notice.message_primary))
 
+    announced = f"SELECT * FROM ({query}) rows WHERE (SELECT auditroll.announce_snapshot())"
     wire = session.connection.pgconn
     session.connection.add_notice_handler(listen)
     try:
-        wire.send_query(f"COPY ({query}) TO STDOUT ({options})".encode())
+        wire.send_query(f"COPY ({announced}) TO STDOUT ({options})".encode())
         await _flush(wire)
         result = await _next_result(wire)
         if result and result.status == ExecStatus.COPY_OUT:
-            await _drain(wire, write)
+            last_chunk = await _drain(wire, write)
             result = await _next_result(wire)
         await _next_result(wire)
     except OSError:
@@ -51,8 +51,8 @@ async def copy_out(session: Session, query: str, options: str, write: Callable[[
         state = (result.error_field(DiagnosticField.SQLSTATE) or b"08006").decode()
         message = result.error_field(DiagnosticField.MESSAGE_PRIMARY) or result.error_message
         raise errors.lookup(state)(message.decode(errors="replace"))
-    *_, snapshot, rows_in = notices[-1].split()
-    return Copied(result.command_tuples or 0, snapshot, int(rows_in))
+    write(last_chunk)
+    return Copied(result.command_tuples or 0, notices[-1].split()[-1])
 
 
 async def copy_in(session: Session, statement: str, read: Callable[[int], bytes]) -> int:
@@ -65,18 +65,27 @@ async def copy_in(session: Session, statement: str, read: Callable[[int], bytes]
     return cursor.rowcount
 
 
-async def _drain(wire: PGconn, write: Callable[[bytes], object]) -> None:
-    next_row = wire.get_copy_data
+async def _drain(wire: PGconn, write: Callable[[bytes], object]) -> bytes:
+    """Returns the last chunk unwritten: were writing it to fail, there would be no stream left to cancel."""
+    next_row, rows = wire.get_copy_data, bytearray()
     while True:
-        rows = []
         size, row = next_row(1)
-        while size > 0:
-            rows.append(row)
+        if not size:
+            # libpq reads a few kilobytes at a time, and a trip through the event loop for each would cost more.
+            wire.consume_input()
             size, row = next_row(1)
-        write(b"".join(rows))
-        if size < 0:
-            return
-        await _receive(wire)
+        if not size:
+            await _receive(wire)
+        while size > 0:
+            rows += row
+            size, row = next_row(1)
+        if size < 0 or len(rows) >= CHUNK_BYTES:
+            chunk, rows = bytes(rows), bytearray()
+            if size < 0:
+                break
+            write(chunk)
+            await asyncio.sleep(0)
+    return chunk
 
 
 async def _next_result(wire: PGconn) -> PGresult | None:

@@ -15,7 +15,6 @@ from isal import igzip, isal_zlib
 from auditroll.db.names import Name, identifier, identifiers
 from auditroll.db.streams import CHUNK_BYTES, copy_in, copy_out
 from auditroll.errors import AuditrollError
-from auditroll.rollup.bulk import announced
 from auditroll.rollup.catalog import Archive
 from auditroll.rollup.durable import Draft, folder_failure
 from auditroll.rollup.job import Table
@@ -27,7 +26,7 @@ UNREADABLE = (OSError, EOFError, UnicodeError, cast(type[Exception], isal_zlib.e
 async def write_archive(table: Table, name: Name, bounds: Bounds, folder: Path) -> tuple[Archive, str]:
     """Returns its record and the snapshot that it holds, once the file has been synced and read back."""
     stem = f"{quote(name.schema, safe='')}.{quote(name.table, safe='')}"
-    query = announced(identifiers(table.master.stored_columns), f"ONLY {name}")
+    query = f"SELECT {identifiers(table.master.stored_columns)} FROM ONLY {name}"
     digest = hashlib.sha256()
     try:
         with Draft(folder, stem, 0o640) as draft:
@@ -45,7 +44,7 @@ async def write_archive(table: Table, name: Name, bounds: Bounds, folder: Path) 
             draft.publish(path)
     except UNREADABLE as error:
         raise folder_failure(f"archive {name.table} in {folder}", folder, error) from None
-    return Archive(bounds, path.name, digest.hexdigest(), copied.rows_out), copied.snapshot
+    return Archive(bounds, path.name, digest.hexdigest(), copied.rows), copied.snapshot
 
 
 async def load_archive(table: Table, archive: Archive, target: Name) -> None:

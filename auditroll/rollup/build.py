@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from psycopg import errors
 
 from auditroll.days import show_day
-from auditroll.db.names import Name, identifier, identifiers, literal
+from auditroll.db.names import Name, identifiers, literal
 from auditroll.db.streams import Copied
 from auditroll.errors import AuditrollError
-from auditroll.rollup.bulk import Spool, analyze, announced, refreeze, scanning, with_fast_sums
+from auditroll.rollup.bulk import Spool, analyze, refreeze, scanning, with_fast_sums
 from auditroll.rollup.catalog import Day, DayTable
 from auditroll.rollup.children import Layout
 from auditroll.rollup.job import Table
@@ -50,16 +50,13 @@ class Build:
         session = self.table.session
         with Spool(session, self.shape.columns) as spool:
 
-            async def read(fast: bool) -> Copied:
-                groups = self.shape.regroup(
-                    f"ONLY {self.source.name}", self.bucket, fast=fast, extra=('count(*) "~n"',)
-                )
-                rows = announced(spool.columns, "groups", '(SELECT sum("~n") FROM groups)')
-                async with scanning(session, self.source.name):
-                    return await spool.fill(f"WITH groups AS MATERIALIZED ({groups}) {rows}")
+            async def read(fast: bool) -> tuple[Copied, int]:
+                groups = self.shape.regroup_day(self.source.name, self.bucket, fast=fast, extra=('count(*) "~n"',))
+                async with scanning(session, self.source.name, self.shape.group(self.bucket)):
+                    return await spool.fill_counting(f"({groups}) groups", '"~n"')
 
             try:
-                self.rows_out, snapshot, self.rows_in = await with_fast_sums(session, read)
+                (self.rows_out, snapshot), self.rows_in = await with_fast_sums(session, read)
                 await session.run_all(
                     [
                         f"DELETE FROM {self._changes} AND pg_visible_in_snapshot(xid, {literal(snapshot)})",
@@ -126,12 +123,12 @@ class Build:
         except (errors.IntegrityError, errors.DataError):
             return len(ids) + int(left)
         with Spool(session, self.shape.columns) as spool:
-            added = await spool.fill(announced(spool.columns, rows))
+            added = await spool.fill(rows)
             await spool.freeze_into(name)
         merged = await session.value("SELECT auditroll.add_rows($1, $2, $3)", str(name), shape, originals or "[]")
         await session.run(f"DELETE FROM {self._changes} AND id = ANY ($1::bigint[])", ids)
         self.rows_in += inserted
-        self.rows_out += added.rows_out - merged
+        self.rows_out += added.rows - merged
         return int(left)
 
     async def _try_constraints(self, rows: str) -> None:
@@ -147,7 +144,7 @@ class Build:
         session, name, time = self.table.session, self.name, self.table.time
         same_bucket = time.same_bucket(self.table.bounds(self.day).starts, self.table.width(self.day, self.tier))
         same_group = " AND ".join([same_bucket, *self.shape.equal(self.shape.dimensions)])
-        keys = ", ".join([f"{self.bucket} AS {time.sql}", *map(identifier, self.shape.dimensions)])
+        keys = ", ".join(self.shape.group(f"{self.bucket} AS {time.sql}"))
         affected = f"(SELECT a.* FROM changed b JOIN ONLY {self.source.name} a ON {same_group}) affected"
         removed, added, inserted = await session.row(
             f"""WITH taken AS (DELETE FROM {self._changes} RETURNING old_row, new_row),

@@ -1,5 +1,7 @@
 """Server settings for reading a whole day, and frozen loads."""
 
+import math
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from tempfile import SpooledTemporaryFile
@@ -17,18 +19,22 @@ SPOOL_IN_MEMORY = 16 << 20
 # Below these sizes, starting a worker or compiling the query costs more than it saves.
 PARALLEL_FROM_BYTES = 16 << 20
 JIT_FROM_BYTES = 200 << 20
+SHARED_FROM_ROWS = 4
 
 
 @asynccontextmanager
-async def scanning(session: Session, source: Name) -> AsyncIterator[None]:
+async def scanning(session: Session, source: Name, group: list[str]) -> AsyncIterator[None]:
     """The planner cannot guess the number of groups, and on stock settings it sorts the whole day on disk."""
     size, allowed = await session.row(
         "SELECT pg_relation_size($1::regclass), current_setting('max_parallel_workers_per_gather')::int", str(source)
     )
     # The leader works too, so this makes as many processes as the server allows workers.
     workers = max(min(allowed, 1), allowed - 1) if size >= PARALLEL_FROM_BYTES else 0
-    # A hash table in each process, the leader's second one, and the rows that it has ready.
+    # A hash table in each process and a second one in the leader, with room for their spill buffers.
     share_kb = session.settings.memory_mb * 1024 // (workers + 3)
+    if workers and await _rows_per_group(session, source, size, group) < SHARED_FROM_ROWS:
+        # Workers would only hand every row on to the leader, and a hash table that fits the cache is the quickest.
+        workers, share_kb = 0, min(share_kb, 16 * 1024)
     async with session.tuned(
         {
             "work_mem": f"{max(share_kb, 64)}kB",
@@ -45,6 +51,17 @@ async def scanning(session: Session, source: Name) -> AsyncIterator[None]:
         yield
 
 
+async def _rows_per_group(session: Session, source: Name, size: int, group: list[str]) -> float:
+    """From how often two rows of a small sample share a group. The sample has the square root of the pages."""
+    share = min(1, 0.7 / math.sqrt(size / 8192))
+    partners: float = await session.value(
+        f"""SELECT coalesce(sum(n * (n - 1)) / sum(n), 0)::float8
+            FROM (SELECT count(*) AS n FROM ONLY {source} TABLESAMPLE SYSTEM ({share * 100}) REPEATABLE (0)
+                  GROUP BY {", ".join(group)}) groups"""
+    )
+    return 1 + partners / share
+
+
 async def with_fast_sums(session: Session, attempt: Callable[[bool], Awaitable[Result]]) -> Result:
     """Tries again with exact sums if the fast ones overflow."""
     try:
@@ -52,11 +69,6 @@ async def with_fast_sums(session: Session, attempt: Callable[[bool], Awaitable[R
             return await attempt(True)
     except errors.NumericValueOutOfRange:
         return await attempt(False)
-
-
-def announced(columns: str, rows: str, rows_in: str = "0") -> str:
-    """A query for copy_out."""
-    return f"SELECT {columns} FROM {rows} WHERE (SELECT auditroll.announce_snapshot({rows_in}))"
 
 
 class Spool(SpooledTemporaryFile[bytes]):
@@ -67,10 +79,22 @@ class Spool(SpooledTemporaryFile[bytes]):
         self._session = session
         self.columns = identifiers(columns)
 
-    async def fill(self, query: str) -> Copied:
+    async def fill(self, rows: str) -> Copied:
+        return await copy_out(self._session, f"SELECT {self.columns} FROM {rows}", "FORMAT text", self.write)
+
+    async def fill_counting(self, rows: str, count: str) -> tuple[Copied, int]:
+        """Also sums the column `count`, which on the server would take a second pass."""
+        total = 0
+
+        def write(chunk: bytes) -> None:
+            nonlocal total
+            parts = re.split(rb"\n(\d+)\t", b"\n" + chunk)
+            total += sum(map(int, parts[1::2]))
+            self.write(b"\n".join(parts[2::2]))
+
         self.seek(0)
         self.truncate()
-        return await copy_out(self._session, query, "FORMAT text", self.write)
+        return await copy_out(self._session, f"SELECT {count}, {self.columns} FROM {rows}", "FORMAT text", write), total
 
     async def freeze_into(self, target: Name) -> None:
         """FREEZE, or older snapshots would see an empty day. `target` was made in this very transaction."""
@@ -81,7 +105,7 @@ class Spool(SpooledTemporaryFile[bytes]):
 async def refreeze(session: Session, target: Name, columns: list[str]) -> None:
     """Makes the table's present rows the ones that every snapshot sees."""
     with Spool(session, columns) as spool:
-        await spool.fill(announced(spool.columns, f"ONLY {target}"))
+        await spool.fill(f"ONLY {target}")
         await session.run(f"TRUNCATE ONLY {target}")
         await spool.freeze_into(target)
 

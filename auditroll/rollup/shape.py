@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from auditroll.db.names import identifier
+from auditroll.db.names import Name, identifier
 from auditroll.errors import ConfigError
 from auditroll.rollup.catalog import Day, Recipe
 from auditroll.rollup.master import Column, Master
@@ -52,16 +52,26 @@ class Shape:
     def same_key(self) -> str:
         return " AND ".join(self.equal(self.key))
 
+    def group(self, time: str) -> list[str]:
+        return [time, *map(identifier, self.dimensions)]
+
     def regroup(self, rows: str, time: str, *, fast: bool = False, extra: tuple[str, ...] = ()) -> str:
         """One row for each `time` and dimensions. `fast` sums may overflow on the way to a total that fits."""
         selected = [
-            f"{time} AS {identifier(self.master.time_column)}",
-            *map(identifier, self.dimensions),
+            *self.group(f"{time} AS {identifier(self.master.time_column)}"),
             *(f"{self._aggregate(measure, fast)} AS {identifier(measure.column)}" for measure in self.measures),
             *extra,
         ]
         places = ", ".join(str(place + 1) for place in range(len(self.key)))
         return f"SELECT {', '.join(selected)} FROM {rows} GROUP BY {places}"
+
+    def regroup_day(self, table: Name, bucket: str, *, fast: bool, extra: tuple[str, ...] = ()) -> str:
+        """The empty branch hides the time column's statistics from the planner. Expecting as many buckets as there
+        are times, it would leave all the grouping to one process.
+        """
+        time = identifier(self.master.time_column)
+        rows = f"SELECT {', '.join([f'{bucket} AS {time}', *map(identifier, self.columns[1:])])} FROM ONLY {table}"
+        return self.regroup(f"({rows} UNION ALL {rows} WHERE false) day", time, fast=fast, extra=extra)
 
     def for_server(self) -> dict[str, object]:
         """The `shape` that rollup.sql's functions take."""
@@ -78,8 +88,9 @@ class Shape:
         value, base_type = identifier(measure.column), self.master.columns[measure.column].base_type
         if measure.weight:
             weight = identifier(measure.weight)
-            known_weight = f"sum({weight}) FILTER (WHERE {value} IS NOT NULL)"
-            return f"coalesce(sum({value} * {weight}) / nullif({known_weight}, 0), avg({value}))"
+            known = "" if self.master.columns[measure.column].not_null else f" FILTER (WHERE {value} IS NOT NULL)"
+            # With no weight at all, any of the values will do, and NULL might not be allowed.
+            return f"coalesce(sum({value} * {weight}) / nullif(sum({weight}){known}, 0), min({value}))"
         if measure.function == "sum" and base_type == "int8" and fast:
             return f"auditroll.sum({value})"
         if measure.function == "sum" and base_type == "float4":

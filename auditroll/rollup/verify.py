@@ -80,14 +80,14 @@ async def _compare(table: Table, day: Day, source: DayTable, rollup: DayTable) -
     async def run(fast: bool) -> Comparison:
         # Our aggregate is not there before the first write.
         bucket, fast = table.bucket(day, rollup.tier), fast and table.id is not None
-        a = shape.regroup(f"ONLY {source.name}", bucket, fast=fast, extra=present + helpers)
+        a = shape.regroup_day(source.name, bucket, fast=fast, extra=present + helpers)
         b = shape.regroup(f"ONLY {rollup.name}", bucket, fast=fast, extra=present)
         same_group = shape.same_key
         if not table.master.columns[table.time.column].not_null:
             same_group = " AND ".join(
                 [f"ARRAY[a.{table.time.sql}] = ARRAY[b.{table.time.sql}]", *shape.equal(shape.dimensions)]
             )
-        async with scanning(table.session, source.name):
+        async with scanning(table.session, source.name, shape.group(bucket)):
             rows = await table.session.rows(
                 f"""WITH differing AS MATERIALIZED (
                         SELECT * FROM (
