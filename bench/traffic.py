@@ -64,7 +64,7 @@ def waits():
             cases = {
                 "today": ([feeder(21)], 250),
                 "today and the day itself": ([feeder(21), feeder(17)], 250),
-                "the same, with deletes": ([feeder(21), feeder(17, deleting=True)], None),
+                "the same, with deletes": ([feeder(21), feeder(17, deleting=True)], 250),
             }
             for name, (jobs, limit) in cases.items():
                 longest, writes = 0, 0

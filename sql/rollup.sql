@@ -1,4 +1,4 @@
--- All that auditroll installs in a database, apart from one generated routing function per master.
+-- All that auditroll installs in a database, apart from the routing functions that it generates for each master.
 -- Run it as the role that owns the master; running it again changes nothing:
 --
 --     psql -h HOST -U USER -d DATABASE -f rollup.sql

@@ -40,6 +40,6 @@ def main() -> None:
     # Imports make many objects and no garbage; looking for it, then and at exit, is a tenth of a short command.
     gc.set_threshold(50_000)
     try:
-        sys.exit(program())
+        sys.exit(program(prog_name="audit-client"))
     finally:
         gc.freeze()

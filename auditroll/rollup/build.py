@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 
 from psycopg import errors
@@ -20,6 +21,7 @@ from auditroll.rollup.shape import Shape
 # Past these numbers of changes, aggregating the day again is quicker.
 MOST_ADDED = 20_000
 MOST_RECOUNTED = 1_000
+MOST_LOOKED_UP = 40
 
 
 @dataclass
@@ -67,16 +69,23 @@ class Build:
                 await spool.freeze_into(self.name)
             except errors.NumericValueOutOfRange as error:
                 raise self._overflow(error) from None
-        await self.layout.index(self.name)
+        # For a small table, starting workers to sort it takes longer than sorting it.
+        async with session.tuned({"min_parallel_table_scan_size": "32MB"}):
+            await self.layout.index(self.name)
         await analyze(session, self.name)
         self.frozen = True
 
     async def catch_up(self, changes: int) -> None:
         try:
-            if changes > MOST_ADDED or (left := await self._add_growth()) > MOST_RECOUNTED:
+            left = changes
+            if changes <= MOST_ADDED:
+                async with self._looking_up(changes):
+                    left = await self._add_growth()
+            if changes > MOST_ADDED or left > MOST_RECOUNTED:
                 await self.aggregate(again=True)
             elif left:
-                await self._recount_groups()
+                async with self._looking_up(left):
+                    await self._recount_groups()
         except errors.NumericValueOutOfRange as error:
             raise self._overflow(error) from None
 
@@ -84,6 +93,12 @@ class Build:
         if not self.frozen:
             await refreeze(self.table.session, self.name, self.shape.columns)
             self.frozen = True
+
+    def _looking_up(self, groups: int) -> AbstractAsyncContextManager[None]:
+        """The planner cannot tell how few rows a jsonb value holds, and would scan a whole table for them."""
+        by_index = groups <= MOST_LOOKED_UP and self.layout.indexes_time
+        joins = {"enable_hashjoin": "off", "enable_mergejoin": "off", "enable_seqscan": "off"}
+        return self.table.session.tuned(joins) if by_index else nullcontext()
 
     async def _add_growth(self) -> int:
         """Folds in the changes that only add something, at a cost that does not depend on the day's size.

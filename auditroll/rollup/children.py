@@ -21,6 +21,9 @@ LAYOUT = """
             LEFT JOIN pg_constraint k ON conindid = indexrelid AND conrelid = indrelid AND contype IN ('p', 'u', 'x'),
             pg_get_indexdef(indexrelid) definition, format(' %s.%I ', relnamespace::regnamespace, relname) on_table
             WHERE indrelid = c.oid AND indisvalid) AS indexes,
+           EXISTS (SELECT FROM pg_index JOIN pg_attribute ON (attrelid, attnum) = (indrelid, indkey[0])
+                   WHERE indrelid = c.oid AND attname = $2 AND indisvalid AND indpred IS NULL
+                     AND pg_index_has_property(indexrelid, 'backward_scan')) AS indexes_time,
            ARRAY(SELECT conname::text FROM pg_constraint
                  WHERE conrelid = c.oid AND contype = 'c' AND connoinherit) AS own_checks,
            ARRAY(SELECT pg_get_constraintdef(oid) FROM pg_constraint
@@ -37,6 +40,7 @@ class Layout:
     unlogged: bool
     storage: str
     indexes: dict[tuple[str, str | None], bool]
+    indexes_time: bool
     full_identity: bool
     own_checks: list[str]
     foreign_keys: list[str]
@@ -71,7 +75,8 @@ class Layout:
 
 async def read_layouts(table: Table, sources: list[Name]) -> list[Layout]:
     """One for each source. Name the master itself for a table that has no source."""
-    master, *models = await table.session.rows(LAYOUT, [str(name) for name in (table.master.name, *sources)])
+    names = [str(name) for name in (table.master.name, *sources)]
+    master, *models = await table.session.rows(LAYOUT, names, table.time.column)
     layouts = []
     for model in models:
         indexes = {(head, tail): identity for head, tail, identity in master.indexes}
@@ -85,7 +90,16 @@ async def read_layouts(table: Table, sources: list[Name]) -> list[Layout]:
             storage += f" TABLESPACE {tablespace}"
         full_identity = "f" in (master.identity, model.identity)
         layouts.append(
-            Layout(table, model.unlogged, storage, indexes, full_identity, master.own_checks, master.foreign_keys)
+            Layout(
+                table,
+                model.unlogged,
+                storage,
+                indexes,
+                model.indexes_time,
+                full_identity,
+                master.own_checks,
+                master.foreign_keys,
+            )
         )
     return layouts
 

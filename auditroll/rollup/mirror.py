@@ -1,6 +1,5 @@
 """The triggers that keep a rolled-up day's tables equal under late writes. Their functions are in rollup.sql."""
 
-import hashlib
 import json
 
 from auditroll.days import show_day
@@ -9,7 +8,7 @@ from auditroll.rollup.catalog import Day
 from auditroll.rollup.job import Table
 from auditroll.rollup.master import Tier
 from auditroll.rollup.shape import Shape
-from auditroll.rollup.triggers import OURS, drop_triggers
+from auditroll.rollup.triggers import OURS, digest_of, drop_triggers
 
 MERGE, MIRROR, TRUNCATE = (f"{OURS}{job}" for job in ("merge", "mirror", "truncate"))
 
@@ -28,7 +27,7 @@ def mirror_statements(table: Table, day: Day, shape: Shape, present: dict[Name, 
         if not wanted:
             continue
         argument = _argument(table, day, shape, tier)
-        digest = hashlib.sha256(argument.encode() + b"\0").hexdigest()
+        digest = digest_of(argument)
         call = f"EXECUTE FUNCTION auditroll.mirror({literal(argument)})"
         statements += [
             f"CREATE OR REPLACE TRIGGER {identifier(name)} {definition} {call}"

@@ -8,12 +8,11 @@ from auditroll.rollup.access import triggers_to_copy
 from auditroll.rollup.catalog import Day
 from auditroll.rollup.job import Job, Table
 from auditroll.rollup.master import Tier
-from auditroll.rollup.triggers import OURS, Trigger, read_our_triggers, read_triggers
+from auditroll.rollup.triggers import OURS, Trigger, digest_of, read_our_triggers, read_triggers
 
-TRIGGER = f"{OURS}route"
-STATIC_BRANCHES = 32
+MOST_STATIC_BRANCHES = 1_200
 
-# `VALUES (NEW.*)` goes by position, so it is safe only for a child whose columns are all inherited, in the
+# A static branch goes by position, so it is safe only for a child whose columns are all inherited, in the
 # master's order: such a child follows every later ADD and DROP COLUMN.
 SAME_COLUMNS = """
     SELECT attrelid FROM pg_attribute WHERE attrelid = ANY ($1::oid[]) AND attnum > 0 AND NOT attisdropped
@@ -27,33 +26,33 @@ async def renew_router(job: Job) -> None:
 
 
 async def install_router(table: Table) -> None:
+    """Two triggers. The first has planned statements and the writer's rights, as changing role for each row is slow.
+    The second composes a statement for any row that the first leaves.
+    """
     session, master = table.session, table.master
     if master.native:
         return
     theirs = (await read_triggers(session, [master.name]))[master.name]
+    ours = (await read_our_triggers(session, [master.name]))[master.name]
+    days = [day for day in table.days.oldest_first() if day.attached]
     # The owner's rights would bypass the writer's policies, and run the user's triggers as the wrong role.
     as_owner = not master.row_security and not triggers_to_copy(table, theirs)
-    function, body = f"auditroll.route_{table.id}()", await _body(table)
-    current = await session.row("SELECT prosrc, prosecdef FROM pg_proc WHERE oid = to_regprocedure($1)", function)
-    if current != (body, as_owner):
-        security = "SECURITY DEFINER SET search_path = pg_catalog, pg_temp" if as_owner else "SECURITY INVOKER"
-        owner = await session.value("SELECT nspowner::regrole::text FROM pg_namespace WHERE nspname = 'auditroll'")
-        await session.run_all(
-            [
-                f"CREATE OR REPLACE FUNCTION {function} RETURNS trigger LANGUAGE plpgsql {security} AS {literal(body)}",
-                f"REVOKE ALL ON FUNCTION {function} FROM PUBLIC",
-                f"ALTER FUNCTION {function} OWNER TO {owner}",
-            ]
-        )
+    # If row security is switched on before the next run, its writers' rows wait in the master, duly checked.
+    condition = "" if master.row_security else f"WHEN (NOT row_security_active({literal(str(master.name))}::regclass))"
     unguarded = [trigger for trigger in theirs if trigger.routes(master) and "to_regclass(" not in trigger.tail]
     statements = [_guarded(table, trigger) for trigger in unguarded]
-    if not (await read_our_triggers(session, [master.name]))[master.name].get(TRIGGER) or current[1] != as_owner:
-        # If row security is switched on before the next run, its writers' rows wait in the master, duly checked.
-        condition = f"WHEN (NOT row_security_active({literal(str(master.name))}::regclass))" * as_owner
-        statements.append(
-            f"CREATE OR REPLACE TRIGGER {identifier(TRIGGER)} BEFORE INSERT ON {master.name} "
-            f"FOR EACH ROW {condition} EXECUTE FUNCTION {function}"
-        )
+    for job, body, definer in (
+        ("route", await _planned(table, days), False),
+        ("route_rest", _composed(table, days), as_owner),
+    ):
+        function = f"auditroll.{job}_{table.id}"
+        await _define(table, function, body, definer)
+        argument = "row security" if master.row_security else "plain"
+        if ours.get(OURS + job) != digest_of(argument):
+            statements.append(
+                f"CREATE OR REPLACE TRIGGER {identifier(OURS + job)} BEFORE INSERT ON {master.name} "
+                f"FOR EACH ROW {condition} EXECUTE FUNCTION {function}({literal(argument)})"
+            )
     if statements:
         await session.run(
             "UPDATE auditroll.masters SET guarded_triggers = guarded_triggers || $2 WHERE id = $1",
@@ -62,6 +61,27 @@ async def install_router(table: Table) -> None:
         )
         await lock_briefly(session, master.name, [], "SHARE ROW EXCLUSIVE")
         await session.run_all(statements)
+
+
+async def _define(table: Table, function: str, body: str, definer: bool) -> None:
+    owner, unchanged = await table.session.row(
+        """SELECT nspowner::regrole::text, EXISTS (SELECT FROM pg_proc WHERE oid = to_regproc($1)
+                                                   AND (prosrc, prosecdef) = ($2, $3))
+           FROM pg_namespace WHERE nspname = 'auditroll'""",
+        function,
+        body,
+        definer,
+    )
+    if not unchanged:
+        security = "SECURITY DEFINER SET search_path = pg_catalog, pg_temp" if definer else "SECURITY INVOKER"
+        await table.session.run_all(
+            [
+                f"CREATE OR REPLACE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql {security} "
+                f"AS {literal(body)}",
+                f"REVOKE ALL ON FUNCTION {function}() FROM PUBLIC",
+                f"ALTER FUNCTION {function}() OWNER TO {owner}",
+            ]
+        )
 
 
 def replace_trigger(table_name: object, head: str, tail: str) -> str:
@@ -84,14 +104,36 @@ def _guarded(table: Table, trigger: Trigger) -> str:
     return replace_trigger(name, trigger.head, f"FOR EACH ROW WHEN ({guard}) EXECUTE FUNCTION {call}")
 
 
-async def _body(table: Table) -> str:
-    days = [day for day in table.days.oldest_first() if day.attached]
-    open_days = [day for day in days if day.in_order and not day.tier]
-    open_days = sorted(open_days, key=lambda day: abs(day.date - table.today))[:STATIC_BRANCHES]
-    positional = await table.session.column(
-        SAME_COLUMNS, [day.attached[0].oid for day in open_days], list(table.master.columns)
+async def _planned(table: Table, days: list[Day]) -> str:
+    open_days = [day for day in days if day.in_order and not day.tier][-MOST_STATIC_BRANCHES:]
+    positional = set(
+        await table.session.column(SAME_COLUMNS, [day.attached[0].oid for day in open_days], list(table.master.columns))
     )
-    branches = "".join(_static_branch(table, day) for day in open_days if day.attached[0].oid in positional)
+    open_days = [day for day in open_days if day.attached[0].oid in positional]
+    today = [day for day in open_days if day.date == table.today]
+    others = [day for day in open_days if day.date != table.today]
+    return f"BEGIN{_branches(table, today)}{_branches(table, others)}\n    RETURN NEW;\nEND"
+
+
+def _branches(table: Table, days: list[Day]) -> str:
+    """A binary search."""
+    if not days:
+        return ""
+    middle, value = len(days) // 2, f"NEW.{table.time.sql}"
+    name, (starts, ends) = days[middle].attached[0].name, map(table.time.constant, table.bounds(days[middle]))
+    if middle:
+        earlier, later = _branches(table, days[:middle]), _branches(table, days[middle:])
+        return f"\n    IF {value} < {starts} THEN{earlier}\n    ELSE{later}\n    END IF;"
+    # Reading NEW as a table is a fifth quicker than VALUES (NEW.*), which sets up each field on its own.
+    return f"""
+    IF {value} >= {starts} AND {value} < {ends}
+       AND has_table_privilege(to_regclass({literal(str(name))}), 'INSERT') THEN
+        INSERT INTO {name} SELECT * FROM coalesce(NEW);
+        RETURN NULL;
+    END IF;"""
+
+
+def _composed(table: Table, days: list[Day]) -> str:
     time, name = table.time, table.master.name
     starts, ends = (time.array([table.bounds(day)[edge] for day in days]) for edge in (0, 1))
     suffixes = literal("{" + ",".join(f"{day.date:%Y%m%d}" for day in days) + "}")
@@ -100,33 +142,20 @@ async def _body(table: Table) -> str:
         for tier in Tier
     )
     return f"""
-DECLARE
-    slot integer;
-    suffix text;
-    target regclass;
-    names text;
-BEGIN{branches}
-    slot := width_bucket(NEW.{time.sql}, {starts});
-    IF NEW.{time.sql} < ({ends})[slot] THEN
-        suffix := ({suffixes}::text[])[slot];
-        SELECT inhrelid INTO target FROM pg_inherits WHERE inhrelid IN ({candidates}) AND inhparent = TG_RELID;
-        IF FOUND THEN
-            SELECT string_agg(quote_ident(name), ', ') INTO names FROM json_object_keys(to_json(NEW)) name
-            WHERE name <> ALL (ARRAY(SELECT attname::text FROM pg_attribute
-                                     WHERE attrelid = TG_RELID AND attgenerated <> ''));
-            EXECUTE format('INSERT INTO %s (%s) SELECT %2$s FROM (SELECT ($1).*) new_row', target, names) USING NEW;
+    DECLARE
+        slot integer := width_bucket(NEW.{time.sql}, {starts});
+        suffix integer := CASE WHEN NEW.{time.sql} < ({ends})[slot] THEN ({suffixes}::integer[])[slot] END;
+        candidates oid[] := CASE WHEN suffix IS NOT NULL THEN ARRAY[{candidates}] END;
+        target regclass := (SELECT inhrelid FROM pg_inherits
+                            WHERE inhrelid = ANY (candidates) AND (inhparent = TG_RELID) IS TRUE LIMIT 1);
+        names text;
+    BEGIN
+        IF target IS NOT NULL THEN
+            names := (SELECT string_agg(quote_ident(name), ', ') FROM json_object_keys(to_json(NEW)) name
+                      WHERE name <> ALL (ARRAY(SELECT attname::text FROM pg_attribute
+                                               WHERE attrelid = TG_RELID AND attgenerated <> '')));
+            EXECUTE format('INSERT INTO %s (%s) SELECT %2$s FROM coalesce($1)', target, names) USING NEW;
             RETURN NULL;
         END IF;
-    END IF;
-    RETURN NEW;
-END"""
-
-
-def _static_branch(table: Table, day: Day) -> str:
-    name, value = day.attached[0].name, f"NEW.{table.time.sql}"
-    starts, ends = map(table.time.constant, table.bounds(day))
-    return f"""
-    IF {value} >= {starts} AND {value} < {ends} AND to_regclass({literal(str(name))}) IS NOT NULL THEN
-        INSERT INTO {name} VALUES (NEW.*);
-        RETURN NULL;
-    END IF;"""
+        RETURN NEW;
+    END"""

@@ -1,5 +1,6 @@
 """The triggers on a table: ours, and the user's own."""
 
+import hashlib
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -88,6 +89,11 @@ async def read_our_triggers(session: Session, tables: list[Name]) -> dict[Name, 
     ):
         triggers[tables[row.place - 1]][row.tgname] = row.digest
     return triggers
+
+
+def digest_of(argument: str) -> str:
+    """As read_our_triggers gives it for a trigger with this one argument."""
+    return hashlib.sha256(argument.encode() + b"\0").hexdigest()
 
 
 def drop_triggers(table: Name, names: list[str]) -> list[str]:
