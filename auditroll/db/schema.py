@@ -7,6 +7,8 @@ from auditroll.db.session import Session
 from auditroll.errors import AuditrollError, ConfigError, StandbyError
 
 VERSION = 1
+# Not `changes` and `late_writes`, which hold users' rows.
+RECORDS = ("version", "masters", "days", "rollups", "archives", "runs")
 SCRIPT = Path(__file__).with_name("rollup.sql")
 
 
@@ -28,7 +30,7 @@ async def installed_version(session: Session, *, to_write: bool = False) -> int 
     if schema and not schema.readable:
         raise ConfigError(
             f"This role may not read the schema auditroll. Have {schema.owner} run: GRANT USAGE ON SCHEMA auditroll "
-            f"TO {schema.me}; GRANT SELECT ON ALL TABLES IN SCHEMA auditroll TO {schema.me};"
+            f"TO {schema.me}; GRANT SELECT ON {', '.join(f'auditroll.{name}' for name in RECORDS)} TO {schema.me};"
         )
     if not schema or not schema.filled:
         return None

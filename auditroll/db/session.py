@@ -156,7 +156,7 @@ def _row_maker(names: tuple[str, ...]) -> Callable[[Sequence[Any]], Any]:
 
 
 def explain(error: BaseException) -> str:
-    """An expected failure in one line."""
+    """A failure in one line."""
     if isinstance(error, psycopg.Error):
         text = error.diag.message_primary or str(error)
         if error.diag.message_detail:
@@ -164,4 +164,4 @@ def explain(error: BaseException) -> str:
         return f"PostgreSQL: {' '.join(text.split())}"
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
-    return str(error)
+    return str(error) if isinstance(error, EXPECTED_FAILURES) else f"Unexpected {error!r}"

@@ -36,7 +36,7 @@ async def recorded(
             job.outcome, connected = outcome, True
             await work(job)
             await record(job.session, None)
-    except EXPECTED_FAILURES as error:
+    except Exception as error:
         # The cause may keep the record from being written too; the log still has it.
         with suppress(*EXPECTED_FAILURES):
             if connected:

@@ -11,12 +11,24 @@ from auditroll.rollup.triggers import drop_triggers
 from auditroll.settings import TableSettings
 
 LATENCY_COLUMNS = [f"c{minutes}" for minutes in (*range(11), 15, 30, 60, 120, 240, 600)]
+TABLES_PER_LOCK = 100
 
 OUR_TRIGGERS = """
     SELECT nspname, relname, array_agg(tgname::text) AS triggers
     FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid JOIN pg_class c ON c.oid = tgrelid
     JOIN pg_namespace n ON n.oid = relnamespace
     WHERE pronamespace = 'auditroll'::regnamespace GROUP BY 1, 2"""
+
+MASTERS = """
+    SELECT schema_name, table_name, relkind = 'p' AS native,
+           (SELECT coalesce(jsonb_agg(guarded_triggers -> tgname::text), '[]') FROM pg_trigger t
+            WHERE tgrelid = c.oid AND guarded_triggers ? tgname::text
+              AND pg_get_triggerdef(t.oid) LIKE '%to_regclass(%') AS guarded
+    FROM auditroll.masters JOIN pg_namespace n ON nspname = schema_name
+    JOIN pg_class c ON (relnamespace, relname) = (n.oid, table_name) ORDER BY id"""
+DROP_ROUTINES = """
+    SELECT 'DROP ROUTINE ' || string_agg(oid::regprocedure::text, ', ') FROM pg_proc
+    WHERE pronamespace = 'auditroll'::regnamespace"""
 
 
 def audit_table(name: str) -> str:
@@ -59,40 +71,30 @@ async def uninstall(session: Session) -> list[str]:
         await schema.require_primary(session)
         if await schema.installed_version(session, to_write=True) is None:
             return ["auditroll is not installed in this database."]
-        masters = await session.rows(
-            """SELECT schema_name, table_name, guarded_triggers, relkind = 'p' AS native, c.oid FROM auditroll.masters
-               JOIN pg_namespace n ON nspname = schema_name
-               JOIN pg_class c ON (relnamespace, relname) = (n.oid, table_name) ORDER BY id"""
-        )
-        for master in masters:
-            await take_turn(session, Name(master.schema_name, master.table_name))
-        armed = {Name(row.nspname, row.relname): row.triggers for row in await session.rows(OUR_TRIGGERS)}
-        statements = [statement for name, triggers in armed.items() for statement in drop_triggers(name, triggers)]
-        lines = []
-        for master in masters:
-            name = Name(master.schema_name, master.table_name)
-            guarded = await session.column(
-                "SELECT tgname FROM pg_trigger WHERE tgrelid = $1 AND pg_get_triggerdef(oid) LIKE '%to_regclass(%'",
-                master.oid,
-            )
-            theirs = [parts for trigger, parts in master.guarded_triggers.items() if trigger in guarded]
-            statements += [replace_trigger(name, head, tail) for head, tail in theirs]
-            lines.append(f"{name.table}: {_after_uninstall(master.native, bool(theirs))}")
-        # One by one, since CASCADE would take the user's views on our records too.
-        statements += await session.column(
-            """SELECT 'DROP ROUTINE ' || string_agg(oid::regprocedure::text, ', ') FROM pg_proc
-               WHERE pronamespace = 'auditroll'::regnamespace
-               UNION ALL
-               SELECT 'DROP TABLE ' || string_agg(oid::regclass::text, ', ') FROM pg_class
-               WHERE relnamespace = 'auditroll'::regnamespace AND relname = ANY ($1::name[])""",
-            schema.own_tables(),
-        )
-        if locked := [*(Name(master.schema_name, master.table_name) for master in masters), *armed]:
-            await lock_briefly(session, locked[0], locked[1:], "ACCESS EXCLUSIVE")
-        await session.run_all([*statements, "DROP SCHEMA auditroll"])
+        masters = await session.rows(MASTERS)
+        # Without CASCADE, which would take the user's views too. Tried first, so that a refusal changes nothing.
+        drop_records = f"DROP TABLE {', '.join(f'auditroll.{table}' for table in schema.own_tables())}"
+        await session.run(f"SAVEPOINT trial; {drop_records}; ROLLBACK TO trial")
+    names = [Name(master.schema_name, master.table_name) for master in masters]
+    while True:
+        async with session.transaction():
+            for name in names:
+                await take_turn(session, name)
+            ours = {Name(row.nspname, row.relname): row.triggers for row in await session.rows(OUR_TRIGGERS)}
+            # Years of day tables would not fit the lock table. The masters' own triggers go last.
+            batch = [name for name in ours if name not in names][:TABLES_PER_LOCK]
+            tables = batch or list(ours)
+            if locked := [*names, *tables]:
+                await lock_briefly(session, locked[0], locked[1:], "ACCESS EXCLUSIVE")
+            await session.run_all([statement for name in tables for statement in drop_triggers(name, ours[name])])
+            if not batch:
+                for name, master in zip(names, masters, strict=True):
+                    await session.run_all([replace_trigger(name, head, tail) for head, tail in master.guarded])
+                await session.run_all([await session.value(DROP_ROUTINES), drop_records, "DROP SCHEMA auditroll"])
+                break
     return [
         "Removed the schema auditroll and its triggers. Every data table is still there.",
-        *lines,
+        *(f"{master.table_name}: {_after_uninstall(master.native, bool(master.guarded))}" for master in masters),
         "Writes to a rolled-up day are no longer mirrored to its dis-inherited tables.",
     ]
 

@@ -6,7 +6,7 @@ from datetime import date, datetime
 from functools import partial
 from zoneinfo import ZoneInfo
 
-from auditroll.db.session import EXPECTED_FAILURES, explain
+from auditroll.db.session import explain
 from auditroll.errors import AuditrollError, StandbyError
 from auditroll.logs import log
 from auditroll.rollup.create import create_tables
@@ -63,7 +63,7 @@ async def run_once(target: Target, now: datetime) -> RunResult:
     for action, step in steps.items():
         try:
             await recorded(target, now, "service", action, step)
-        except EXPECTED_FAILURES as error:
+        except Exception as error:  # Even a fault of ours must not stop the other steps and masters.
             report = log.warning if isinstance(error, StandbyError) else log.error
             report(f"{action}_failed", master=settings.label, error=explain(error))
             result.failures.append(error)

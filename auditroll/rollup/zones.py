@@ -1,7 +1,8 @@
 """Which zone a master's days are in."""
 
+from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, date, tzinfo
+from datetime import UTC, date, datetime, tzinfo
 from pathlib import Path
 from zoneinfo import TZPATH, ZoneInfo, available_timezones
 
@@ -58,7 +59,9 @@ def _common_zones() -> list[str]:
 def _process_zone() -> ZoneInfo:
     from tzlocal import get_localzone_name
 
-    try:
-        return ZoneInfo(get_localzone_name() or "UTC")
-    except (LookupError, ValueError):
-        raise ConfigError("rollup.timezone: this process's zone (TZ) has no IANA name. Set rollup.timezone.") from None
+    with suppress(LookupError, ValueError):
+        zone, now = ZoneInfo(get_localzone_name() or "UTC"), datetime.now().astimezone()
+        # For a TZ such as IST-5:30, the library answers with the machine's zone.
+        if now.astimezone(zone).utcoffset() == now.utcoffset():
+            return zone
+    raise ConfigError("rollup.timezone: this process's zone (TZ) has no IANA name. Set rollup.timezone.")

@@ -43,6 +43,7 @@ def test_a_day_that_the_zone_skipped_gets_no_table(site):
 
 def test_the_first_write_records_the_zone_and_a_later_tz_shifts_nothing(inherited):
     inherited.set({"rollup.timezone": ""})
+    assert inherited.spawn("admin -checkpoint -date 01-11-2013", env=os.environ | {"TZ": "ODD-5:17"}).wait() == 2
     assert inherited.spawn("admin -checkpoint -date 01-11-2013", env=os.environ | {"TZ": "Asia/Kolkata"}).wait() == 0
     assert inherited.spawn("admin -checkpoint -date 21-11-2013", env=os.environ | {"TZ": "Europe/Berlin"}).wait() == 0
     assert inherited.checkpoint == 1384972200000
