@@ -2,7 +2,7 @@
 
 import os
 from collections import namedtuple
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 from typing import Any
@@ -76,7 +76,7 @@ class Session:
             yield
 
     @asynccontextmanager
-    async def tuned(self, values: dict[str, object]) -> AsyncIterator[None]:
+    async def tuned(self, values: Mapping[str, object]) -> AsyncIterator[None]:
         """Server settings for a few statements. After an error the rollback undoes them."""
         await self.run(set_local(values))
         yield
@@ -105,7 +105,7 @@ _WHERE_IT_APPLIES = """
            END, CASE WHEN version() ~* 'linux' THEN set_config('client_connection_check_interval', '500', true) END"""
 
 
-def set_local(values: dict[str, object]) -> str:
+def set_local(values: Mapping[str, object]) -> str:
     return "SELECT " + ", ".join(f"set_config('{name}', {literal(str(value))}, true)" for name, value in values.items())
 
 

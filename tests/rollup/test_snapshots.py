@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from auditroll.rollup import swap
 from tests.site import M, at, detail, eventually, hourly, insert, row
 
 WRITES = {
@@ -55,6 +56,20 @@ def test_trap_2_a_write_in_flight_during_the_aggregation_is_counted(loaded, writ
 
     loaded.during("Rolling up", begin_write)
     assert loaded.totals() == seen["totals"]
+
+
+@pytest.mark.parametrize("write", [WRITES["insert"], WRITES["update"], WRITES["delete"]])
+def test_trap_2_a_write_at_the_last_instant_before_the_lock_is_counted(loaded, monkeypatch, write):
+    converge, seen = swap._converge, []
+
+    async def then_write(*arguments):
+        await converge(*arguments)
+        loaded.sql(write)
+        seen[:] = loaded.totals(), loaded.snapshot()
+
+    monkeypatch.setattr(swap, "_converge", then_write)
+    loaded.admin("-rollup", 17)
+    assert loaded.totals() == loaded.totals(seen[1]) == seen[0]
 
 
 def test_trap_2_a_write_just_before_the_aggregation_is_not_counted_twice(loaded):
