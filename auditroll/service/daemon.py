@@ -37,6 +37,8 @@ class Daemon:
         async def run_all() -> None:
             nonlocal status
             results = await asyncio.gather(*(run_once(target, self._clock()) for target in self._targets))
+            for target, run in zip(self._targets, results, strict=True):
+                log.info("run_finished", master=target.table.label, failed_steps=len(run.failures))
             status = max((getattr(error, "exit_status", 1) for run in results for error in run.failures), default=0)
 
         await _until_stopped(run_all)
