@@ -17,7 +17,7 @@ lint: .venv/has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/has-server
+bench: .venv/has-dev
 	$(BIN)/python -m bench $(ARGS)
 
 # dpkg-buildpackage writes beside the source, so it builds a copy.
@@ -43,5 +43,5 @@ clean:
 	touch $@
 
 .venv/has-dev: .venv/has-server
-	$(BIN)/pip install --quiet --editable '.[server,dev]'
+	$(BIN)/pip install --quiet --editable '.[server,files,dev]'
 	touch $@

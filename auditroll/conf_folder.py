@@ -11,13 +11,21 @@ import javaproperties
 from pydantic import BaseModel, ValidationError
 
 from auditroll.errors import ConfigError
-from auditroll.settings import ContradictionError, DatabaseSettings, ServiceSettings, TableSettings, Target, table_name
+from auditroll.settings import (
+    ContradictionError,
+    ControlSettings,
+    DatabaseSettings,
+    ServiceSettings,
+    TableSettings,
+    Target,
+    table_name,
+)
 
 MAIN_FILE = "audit-feeder.properties"
 MAX_FILE_BYTES = 1_000_000
-KEYS = [*DatabaseSettings.keys(), *TableSettings.keys(), *ServiceSettings.keys()]
-OUR_PREFIXES = ("db.", "audit.table.", "rollup.", "daily.", "retention.", "num.of.days.")
-SECRET_KEYS = ("db.url", "db.password")
+KEYS = [*DatabaseSettings.keys(), *TableSettings.keys(), *ControlSettings.keys(), *ServiceSettings.keys()]
+OUR_PREFIXES = ("db.", "audit.table.", "rollup.", "daily.", "retention.", "num.of.days.", "controls.")
+SECRET_KEYS = ("db.url", "db.password", "controls.db.url")
 CHECKPOINT_KEYS = {"rollup.checkpoint.key": "rollupChkPt", "daily.rollup.checkpoint.key": "dailyRollupChkPt"}
 MASTER_KEY = "audit.table.master"
 
@@ -40,6 +48,12 @@ class ConfFolder:
 
     def database(self) -> DatabaseSettings:
         return _validate(DatabaseSettings, self._main, self.main_file)
+
+    def controls(self) -> ControlSettings:
+        return _validate(ControlSettings, self._main, self.main_file)
+
+    def names_a_master(self) -> bool:
+        return bool(self._table_files()) or _is_set(self._main, MASTER_KEY)
 
     def service(self) -> ServiceSettings:
         return _validate(ServiceSettings, self._main, self.main_file)

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from zoneinfo import ZoneInfo
 
 from auditroll.errors import ConfigError
 
@@ -78,3 +80,36 @@ def show_days(days: list[date]) -> str:
         show_day(first) if count == 1 else f"{show_day(first)} to {show_day(first + (count - 1) * DAY)}"
         for first, count in runs_of(days)
     )
+
+
+def process_zone() -> ZoneInfo:
+    from tzlocal import get_localzone_name
+
+    with suppress(LookupError, ValueError):
+        zone, now = ZoneInfo(get_localzone_name() or "UTC"), datetime.now().astimezone()
+        # For a TZ such as IST-5:30, the library answers with the machine's zone.
+        if now.astimezone(zone).utcoffset() == now.utcoffset():
+            return zone
+    raise ConfigError("rollup.timezone: this process's zone (TZ) has no IANA name. Set rollup.timezone.")
+
+
+def parse_moment(text: str) -> datetime:
+    day_first = re.fullmatch(r"(\d\d?)-(\d\d?)-(\d{4})(?:[- T](\d\d?):(\d\d))?", text.strip())
+    with suppress(ValueError):
+        if day_first:
+            day, month, year, hour, minute = (int(part or 0) for part in day_first.groups())
+            moment = datetime(year, month, day, hour, minute)
+        else:
+            moment = datetime.fromisoformat(text.strip())
+        if FIRST_DAY <= moment.date() <= LAST_DAY:
+            return moment
+    raise ConfigError(f"{text!r} is not a time. Write dd-mm-yyyy-HH:mm, or ISO such as 2024-03-14T09:30.")
+
+
+def in_zone(moment: datetime, zone: tzinfo) -> datetime:
+    """Gives the zone to a time that has no offset."""
+    if moment.tzinfo is None:
+        moment = moment.replace(tzinfo=zone)
+        if moment.timestamp() < moment.replace(fold=1).timestamp():
+            raise ConfigError(f"{moment:%d-%m-%Y-%H:%M} occurs twice in {zone}. Add the offset: {moment.isoformat()}")
+    return moment

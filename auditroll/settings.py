@@ -98,6 +98,7 @@ def _file_stem(text: str) -> str:
 
 
 Folder = Annotated[Path | None, PlainValidator(_folder)]
+Zone = Annotated[ZoneInfo | None, PlainValidator(time_zone)]
 FileStem = Annotated[str, BeforeValidator(_file_stem)]
 
 
@@ -117,6 +118,10 @@ class DatabaseSettings(_Settings):
     lock_patience_seconds: float = Field(60, alias="rollup.lock.patience.seconds", ge=0.1, le=86_400)
     memory_mb: int = Field(512, alias="rollup.memory.mb", ge=8, le=1_000_000)
 
+    def at(self, url: str) -> "DatabaseSettings":
+        """Another database or role, which must not be sent this one's password."""
+        return self.model_copy(update={"url": SecretStr(url), "username": None, "password": None})
+
 
 class TableSettings(_Settings):
     master: Annotated[tuple[str, ...], PlainValidator(table_name)] = Field(alias="audit.table.master")
@@ -128,7 +133,7 @@ class TableSettings(_Settings):
     days_ahead: int = Field(7, alias="num.of.days.ahead.table.creation", ge=0, le=366)
     daily_tilldays: int | None = Field(None, alias="daily.rollup.tilldays", ge=0, le=MAX_DAYS)
     daily_checkpoint_key: FileStem = Field("dailyRollupChkPt", alias="daily.rollup.checkpoint.key")
-    zone: Annotated[ZoneInfo | None, PlainValidator(time_zone)] = Field(None, alias="rollup.timezone")
+    zone: Zone = Field(None, alias="rollup.timezone")
     time_column: Annotated[str, PlainValidator(_column)] = Field("timeinterval", alias="rollup.time.column")
     dimensions: Annotated[tuple[str, ...] | None, PlainValidator(_columns)] = Field(None, alias="rollup.dimensions")
     measures: Annotated[tuple[Measure, ...] | None, PlainValidator(_measures)] = Field(None, alias="rollup.measures")
@@ -164,6 +169,11 @@ class TableSettings(_Settings):
                 key = "rollup.measures" if any(m.column == column for m in self.measures or ()) else "rollup.dimensions"
                 raise ContradictionError(key, f"the column {column} is given two roles")
         return self
+
+
+class ControlSettings(_Settings):
+    url: SecretStr | None = Field(None, alias="controls.db.url")
+    zone: Zone = Field(None, alias="rollup.timezone")
 
 
 class ServiceSettings(_Settings):

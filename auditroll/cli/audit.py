@@ -1,14 +1,14 @@
 import re
 import sys
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from auditroll.cli.common import conf_option, option, table_option
+from auditroll.cli.common import conf_option, format_option, option, table_option
 from auditroll.cli.output import print_table
-from auditroll.days import FIRST_DAY, LAST_DAY, Clock
+from auditroll.days import Clock, parse_moment
+from auditroll.files.cells import inert
 
 if TYPE_CHECKING:
     from auditroll.rollup.query import Answer
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @option("filter", "filters", metavar="FILTER", multiple=True, help="Only these rows, such as 'TOPIC=a|b,TIER=hdfs'.")
 @option("percentile", metavar="SHARES", multiple=True, help="Latency percentiles in minutes, such as 95,99.9.")
 @option("timezone", metavar="ZONE", help="The zone of FROM and TO. Default: the table's.")
-@option("format", "output", type=click.Choice(["table", "json", "csv"], case_sensitive=False), default="table")
+@format_option
 @table_option
 @conf_option
 @click.argument("starts", metavar="FROM")
@@ -59,7 +59,7 @@ def audit(
         raise click.UsageError(f"-timezone: {error}.") from None
     conditions = [_condition(text) for text in _items(filters, "-filter")]
     question = Question(
-        _moment(starts), _moment(ends), zone, _items(group, "-group"), conditions, [*map(Decimal, shares)]
+        parse_moment(starts), parse_moment(ends), zone, _items(group, "-group"), conditions, [*map(Decimal, shares)]
     )
 
     async def run() -> tuple[list[str], list["Answer"]]:
@@ -85,21 +85,6 @@ def _condition(text: str) -> tuple[str, list[str]]:
     return name.strip(), values
 
 
-def _moment(text: str) -> datetime:
-    seed_style = re.fullmatch(r"(\d\d?)-(\d\d?)-(\d{4})(?:[- T](\d\d?):(\d\d))?", text.strip())
-    try:
-        if seed_style:
-            day, month, year, hour, minute = (int(part or 0) for part in seed_style.groups())
-            moment = datetime(year, month, day, hour, minute)
-        else:
-            moment = datetime.fromisoformat(text.strip())
-        if FIRST_DAY <= moment.date() <= LAST_DAY:
-            return moment
-    except ValueError:
-        pass
-    raise click.UsageError(f"{text!r} is not a time. Write dd-mm-yyyy-HH:mm, or ISO such as 2024-03-14T09:30.")
-
-
 def _print(output: str, columns: list[str], shares: list[str], answers: list["Answer"]) -> None:
     import csv
     import json
@@ -116,8 +101,8 @@ def _print(output: str, columns: list[str], shares: list[str], answers: list["An
         ]
         click.echo(json.dumps(objects))
     elif output == "csv":
-        rows = [[*map(_inert, values), received, *latencies] for values, received, latencies in answers]
-        csv.writer(sys.stdout, lineterminator="\n").writerows([[*map(_inert, header)], *rows])
+        rows = [[*map(inert, values), received, *latencies] for values, received, latencies in answers]
+        csv.writer(sys.stdout, lineterminator="\n").writerows([[*map(inert, header)], *rows])
     else:
         cells = [
             [
@@ -128,8 +113,3 @@ def _print(output: str, columns: list[str], shares: list[str], answers: list["An
             for values, received, latencies in answers
         ]
         print_table(header, cells, len(columns))
-
-
-def _inert(text: str | None) -> str | None:
-    """A spreadsheet would run these as formulas."""
-    return f"'{text}" if text and text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else text

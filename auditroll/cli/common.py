@@ -1,5 +1,7 @@
 """What the commands share: the --conf and -table options, failures, and the progress bar."""
 
+import os
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -27,6 +29,9 @@ def option(name: str, *more: str, **details: Any) -> Callable[[Command], Command
     return click.option(f"-{name}", f"--{name}", *more, **details)
 
 
+format_option = option(
+    "format", "output", type=click.Choice(["table", "json", "csv"], case_sensitive=False), default="table"
+)
 table_option = option("table", "table_name", metavar="NAME", help="Which master, if tables.d adds more.")
 
 
@@ -63,3 +68,10 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
             bar.update(task, description=doing, completed=min(done, total - 0.01), total=total)
 
         yield show
+
+
+def prepare_for_throwaway_server() -> None:
+    """SIGTERM must remove it too, and PG* variables are meant for the user's own servers."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    for name in [name for name in os.environ if name.startswith("PG")]:
+        del os.environ[name]

@@ -1,11 +1,8 @@
-import os
-import signal
-import sys
 from pathlib import Path
 
 import click
 
-from auditroll.cli.common import progress_bar
+from auditroll.cli.common import prepare_for_throwaway_server, progress_bar
 from auditroll.cli.output import print_table, size
 from auditroll.days import Clock
 
@@ -20,10 +17,7 @@ def demo(clock: Clock) -> None:
     from auditroll.db.throwaway import throwaway_server
     from auditroll.demo.story import play
 
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    # These are meant for the user's own servers.
-    for name in [name for name in os.environ if name.startswith("PG")]:
-        del os.environ[name]
+    prepare_for_throwaway_server()
     with (
         progress_bar() as progress,
         throwaway_server({"fsync": "off"}) as server,
@@ -44,10 +38,16 @@ def demo(clock: Clock) -> None:
             ["Size", *(size(sum(count for _, _, count in each.tables)) for each in both)],
             ["Time for totals by topic and tier", *(f"{each.query_seconds * 1000:.0f} ms" for each in both)],
             ["Messages sent", *(f"{sum(row[2] for row in each.totals):,}" for each in both)],
+            [
+                "Messages lost, by the control tier_loss",
+                *(f"{sum(row.lost for row in each.losses):,}" for each in both),
+            ],
         ],
         1,
     )
-    if before.totals != after.totals:
+    if (before.totals, before.losses) != (after.totals, after.losses):
         raise click.ClickException("The totals differ.")
     click.echo(f"\nThe totals are equal: {len(after.totals[0]) - 2} sums in each of {len(after.totals)} groups.")
+    for topic, cluster, lost in after.losses:
+        click.echo(f"The control found the planted loss: {lost:,} {topic} messages of {cluster} never reached HDFS.")
     click.echo(f"The detail ({size(after.detached_bytes)}) is kept aside until you set retention.detached.days.")

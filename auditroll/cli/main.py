@@ -8,8 +8,10 @@ import click
 from auditroll.cli.admin import admin
 from auditroll.cli.audit import audit
 from auditroll.cli.common import failures_as_messages
+from auditroll.cli.control import control
 from auditroll.cli.demo import demo
 from auditroll.cli.init import init
+from auditroll.cli.reconcile import reconcile
 from auditroll.cli.service import service
 from auditroll.cli.status import status
 from auditroll.cli.uninstall import uninstall
@@ -25,7 +27,7 @@ class Program(click.Group):
 @click.group(
     "audit-client",
     cls=Program,
-    commands=[admin, audit, demo, init, service, status, uninstall],
+    commands=[admin, audit, control, demo, init, reconcile, service, status, uninstall],
     context_settings={"help_option_names": ["-h", "--help"], "obj": system_clock},
 )
 @click.version_option(package_name="auditroll")

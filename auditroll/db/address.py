@@ -27,15 +27,19 @@ JDBC_TO_LIBPQ = {
     "currentschema": "search_path",
 }
 UNREADABLE = (
-    "db.url: expected jdbc:postgresql://host:port/database, postgresql://... or a libpq string. "
-    "In a URL, percent-encode any @, / or % of the password, or move it to db.password."
+    "expected jdbc:postgresql://host:port/database, postgresql://... or a libpq string. "
+    "In a URL, percent-encode any @, / or % of the password, or move it to .pgpass."
 )
 
 
-def connection_parameters(settings: DatabaseSettings) -> dict[str, str]:
+def connection_parameters(settings: DatabaseSettings, key: str = "db.url") -> dict[str, str]:
     """libpq's keywords, and `search_path` where a JDBC URL sets one."""
     url = settings.url.get_secret_value()
-    parameters = _from_jdbc(url) if url.startswith("jdbc:") else _from_libpq(url)
+    try:
+        parameters = _from_jdbc(url) if url.startswith("jdbc:") else _from_libpq(url)
+    except (psycopg.Error, ValueError):
+        # libpq's own messages quote the text, password and all.
+        raise ConfigError(f"{key}: {UNREADABLE}") from None
     if settings.username:
         parameters["user"] = settings.username
     if settings.password:
@@ -44,14 +48,10 @@ def connection_parameters(settings: DatabaseSettings) -> dict[str, str]:
 
 
 def _from_libpq(text: str) -> dict[str, str]:
-    # libpq's own messages quote the text, password and all.
-    try:
-        parameters = {key: str(value) for key, value in conninfo_to_dict(text).items()}
-    except (psycopg.Error, UnicodeError):
-        raise ConfigError(UNREADABLE) from None
+    parameters = {key: str(value) for key, value in conninfo_to_dict(text).items()}
     password_spilled = "://" in text and "@" in parameters.get("host", "")[1:] + parameters.get("dbname", "")
     if password_spilled or not re.fullmatch(r"[\d,]*", parameters.get("port", "")):
-        raise ConfigError(UNREADABLE)
+        raise ValueError
     return parameters
 
 

@@ -2,13 +2,14 @@
 
 import os
 from collections import namedtuple
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
 import psycopg
 from psycopg.pq import TransactionStatus
+from psycopg.rows import tuple_row
 
 from auditroll.db.address import connection_parameters
 from auditroll.db.names import literal
@@ -25,6 +26,7 @@ class Session:
     def __init__(self, connection: psycopg.AsyncConnection[Any], settings: DatabaseSettings, path: str | None) -> None:
         self.connection = connection
         self.settings = settings
+        self._cursors = 0
         self.patience_millis = int(settings.lock_patience_seconds * 1000)
         # The role's own defaults must not cut our work short, or change how values read back.
         self._locals: dict[str, object] = {
@@ -62,6 +64,24 @@ class Session:
         row = await self.row(query, *parameters)
         return None if row is None else row[0]
 
+    async def batches(self, query: str, size: int = 10_000) -> AsyncIterator[list[tuple[Any, ...]]]:
+        """A long result in parts. Other statements may run in between."""
+        self._cursors += 1
+        name = f"auditroll_{self._cursors}"
+        await self.run(f"SET LOCAL cursor_tuple_fraction = 1; DECLARE {name} NO SCROLL CURSOR FOR {query}")
+        cursor = self.connection.cursor(row_factory=tuple_row)
+        while rows := await (await cursor.execute(f"FETCH {size} FROM {name}")).fetchall():
+            yield rows
+        await self.run(f"CLOSE {name}")
+
+    async def insert_rows(self, table: str, rows: Iterable[Sequence[object]]) -> None:
+        async with self.connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+            for row in rows:
+                await copy.write_row(row)
+
+    def set_for_each_transaction(self, values: Mapping[str, object]) -> None:
+        self._locals |= values
+
     async def column(self, query: str, *parameters: object) -> list[Any]:
         return [row[0] for row in await self.rows(query, *parameters)]
 
@@ -73,6 +93,13 @@ class Session:
     @asynccontextmanager
     async def savepoint(self) -> AsyncIterator[None]:
         async with self._block("SAVEPOINT attempt", "RELEASE attempt", "ROLLBACK TO attempt; RELEASE attempt"):
+            yield
+
+    @asynccontextmanager
+    async def trial(self) -> AsyncIterator[None]:
+        """Undone even if it succeeds."""
+        undo = "ROLLBACK TO trial; RELEASE trial"
+        async with self._block("SAVEPOINT trial", undo, undo):
             yield
 
     @asynccontextmanager
@@ -110,12 +137,13 @@ def set_local(values: Mapping[str, object]) -> str:
 
 
 @asynccontextmanager
-async def connect(settings: DatabaseSettings) -> AsyncIterator[Session]:
+async def connect(settings: DatabaseSettings, key: str = "db.url") -> AsyncIterator[Session]:
+    """`key` is where the URL came from, for messages."""
     parameters: dict[str, Any] = {
         "fallback_application_name": "auditroll",
         "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", "10"),
         "keepalives_idle": "60",
-        **connection_parameters(settings),
+        **connection_parameters(settings, key),
         "client_encoding": "UTF8",
     }
     search_path = parameters.pop("search_path", None)
@@ -129,9 +157,7 @@ async def connect(settings: DatabaseSettings) -> AsyncIterator[Session]:
         )
     except psycopg.Error as error:
         cause = str(error).splitlines()[0].removeprefix("connection failed: ").removeprefix("connection is bad: ")
-        raise AuditrollError(
-            f"Cannot reach the database: {cause}. Check the server, db.url, db.username and db.password."
-        ) from None
+        raise AuditrollError(f"Cannot reach the database: {cause}. Check the server, {key} and the password.") from None
     try:
         if connection.info.server_version < OLDEST_SERVER:
             raise AuditrollError("auditroll needs PostgreSQL 14 or later.")

@@ -1,7 +1,8 @@
 """Bulk COPY between the server and a file, in constant memory."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from psycopg import errors
@@ -19,7 +20,7 @@ class Copied(NamedTuple):
 
 
 async def copy_out(session: Session, query: str, options: str, write: Callable[[bytes], object]) -> Copied:
-    """`write` gets whole rows. Reads through libpq itself, since psycopg's copy() awaits each row."""
+    """`write` gets whole rows. Also tells which snapshot they came from."""
     notices: list[str] = []
 
     def listen(notice: errors.Diagnostic) -> None:
@@ -27,10 +28,27 @@ async def copy_out(session: Session, query: str, options: str, write: Callable[[
             notices.append(str(notice.message_primary))
 
     announced = f"SELECT * FROM ({query}) rows WHERE (SELECT auditroll.announce_snapshot())"
-    wire = session.connection.pgconn
     session.connection.add_notice_handler(listen)
     try:
-        wire.send_query(f"COPY ({announced}) TO STDOUT ({options})".encode())
+        rows = await _stream_out(session, f"COPY ({announced}) TO STDOUT ({options})", write)
+    finally:
+        session.connection.remove_notice_handler(listen)
+    return Copied(rows, notices[-1].split()[-1])
+
+
+async def transfer(source: Session, query: str, destination: Session, table: str) -> None:
+    """Through a file, so that the source is held no longer than it takes to read."""
+    with TemporaryFile() as spool:
+        await _stream_out(source, f"COPY ({query}) TO STDOUT", spool.write)
+        spool.seek(0)
+        await copy_in(destination, f"COPY {table} FROM STDIN", spool.read)
+
+
+async def _stream_out(session: Session, statement: str, write: Callable[[bytes], object]) -> int:
+    """Reads through libpq itself, since psycopg's copy() awaits each row."""
+    wire, last_chunk = session.connection.pgconn, b""
+    try:
+        wire.send_query(statement.encode())
         await _flush(wire)
         result = await _next_result(wire)
         if result and result.status == ExecStatus.COPY_OUT:
@@ -44,21 +62,23 @@ async def copy_out(session: Session, query: str, options: str, write: Callable[[
         while await _next_result(wire):
             pass
         raise
-    finally:
-        session.connection.remove_notice_handler(listen)
     assert result
     if result.status != ExecStatus.COMMAND_OK:
         state = (result.error_field(DiagnosticField.SQLSTATE) or b"08006").decode()
         message = result.error_field(DiagnosticField.MESSAGE_PRIMARY) or result.error_message
         raise errors.lookup(state)(message.decode(errors="replace"))
     write(last_chunk)
-    return Copied(result.command_tuples or 0, notices[-1].split()[-1])
+    return result.command_tuples or 0
 
 
 async def copy_in(session: Session, statement: str, read: Callable[[int], bytes]) -> int:
+    return await copy_chunks(session, statement, iter(lambda: read(CHUNK_BYTES), b""))
+
+
+async def copy_chunks(session: Session, statement: str, chunks: Iterable[bytes]) -> int:
     cursor = session.connection.cursor()
     async with cursor.copy(statement) as copy:
-        while chunk := read(CHUNK_BYTES):
+        for chunk in chunks:
             await copy.write(chunk)
             # Or libpq would hold all that the server has not read yet.
             await _flush(session.connection.pgconn)

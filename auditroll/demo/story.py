@@ -9,8 +9,12 @@ from typing import Any
 import javaproperties
 
 from auditroll.conf_folder import MAIN_FILE, ConfFolder
-from auditroll.days import DAY, day_range
+from auditroll.controls.apply import apply_controls
+from auditroll.controls.runner import run_control
+from auditroll.controls.store import Home
+from auditroll.days import DAY, DAY_MILLIS, day_range, to_millis
 from auditroll.demo.sample import audit_rows
+from auditroll.documents import read_json
 from auditroll.rollup.bulk import total_bytes
 from auditroll.rollup.create import create_days
 from auditroll.rollup.install import LATENCY_COLUMNS, initialise
@@ -20,6 +24,9 @@ from auditroll.rollup.run import run_once
 
 MASTER = "daily_conduit_summary"
 SERIES = 60
+CONTROL = Path(__file__).with_name("tier-loss.json")
+PLANTED_LOSS = f"""DELETE FROM {MASTER} WHERE (tier, topic, cluster) = ('hdfs', 'billing_event', 'dc2')
+                   AND timeinterval >= {{starts}} AND timeinterval < {{starts}} + 20 * 60000"""
 TOTALS = f"""SELECT topic, tier, {", ".join(f"sum({column})" for column in ("sent", *LATENCY_COLUMNS))}
              FROM {MASTER} GROUP BY 1, 2 ORDER BY 1, 2"""
 
@@ -32,6 +39,7 @@ class Snapshot:
     totals: list[Any]
     query_seconds: float
     detached_bytes: int
+    losses: list[Any]
 
 
 async def play(url: str, folder: Path, now: datetime, progress: Progress) -> tuple[Snapshot, Snapshot, float]:
@@ -46,17 +54,19 @@ async def play(url: str, folder: Path, now: datetime, progress: Progress) -> tup
     }
     (folder / MAIN_FILE).write_text(javaproperties.dumps(properties))
     # No AUDITROLL_* variable may point the demo at a real database.
-    target = ConfFolder(folder, environment={}).target()
+    conf = ConfFolder(folder, environment={})
+    target, home = conf.target(), Home(conf.database(), conf.controls())
     async with start_job(target, now) as job:
         await initialise(job.session, target.table)
         await _load_week(job, progress)
-        before = await _look(job)
+        await job.session.run(PLANTED_LOSS.format(starts=to_millis(now) // DAY_MILLIS * DAY_MILLIS - DAY_MILLIS // 2))
+        before = await _look(job, home)
         progress("Running the service", 1, 1)
         started = time.perf_counter()
         for failure in (await run_once(target, now)).failures:
             raise failure
         seconds = time.perf_counter() - started
-        return before, await _look(job), seconds
+        return before, await _look(job, home), seconds
 
 
 async def _load_week(job: Job, progress: Progress) -> None:
@@ -72,8 +82,13 @@ async def _load_week(job: Job, progress: Progress) -> None:
         await job.session.run(f"VACUUM ANALYZE {name}")
 
 
-async def _look(job: Job) -> Snapshot:
+async def _look(job: Job, home: Home) -> Snapshot:
     session = job.session
+    ((stored, _),) = await apply_controls(home, {CONTROL.name: read_json(CONTROL)}, job.now)
+    run = await run_control(home, stored, stored.control.window(job.now.astimezone(UTC).date(), UTC))
+    losses = await session.rows(
+        "SELECT topic, cluster, lost FROM rapo_rest_tier_loss WHERE rapo_process_id = $1", run["process_id"]
+    )
     async with job.reading() as table:
         every = [own for day in table.days.oldest_first() for own in day.tables.values()]
         tables = [
@@ -91,4 +106,4 @@ async def _look(job: Job) -> Snapshot:
             started = time.perf_counter()
             totals = await session.rows(TOTALS)
             timings.append(time.perf_counter() - started)
-    return Snapshot(tables, totals, sorted(timings)[1], detached_bytes)
+    return Snapshot(tables, totals, sorted(timings)[1], detached_bytes, losses)

@@ -149,10 +149,8 @@ class Build:
     async def _try_constraints(self, rows: str) -> None:
         """A negative difference may break a CHECK that the totals meet, and COPY FREEZE allows no savepoint."""
         columns = identifiers(self.shape.columns)
-        await self.table.session.run(
-            f"SAVEPOINT trial; INSERT INTO {self.name} ({columns}) SELECT {columns} FROM {rows}; "
-            "ROLLBACK TO trial; RELEASE trial"
-        )
+        async with self.table.session.trial():
+            await self.table.session.run(f"INSERT INTO {self.name} ({columns}) SELECT {columns} FROM {rows}")
 
     async def _recount_groups(self) -> None:
         """Counts the changed groups again. One statement, so that it takes exactly the changes that it sees."""

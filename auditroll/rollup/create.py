@@ -64,8 +64,19 @@ async def create_tables(job: Job, table: Table, wanted: list[date]) -> list[date
 
 async def _empty_default_partition(table: Table, days: list[date]) -> None:
     """A partition cannot be attached while the default one holds rows of its day."""
+
+    async def occupied_days() -> list[date]:
+        return [day for day in await stray_days(table, span(table, days)) if day in days]
+
+    # Locking the default partition alone lets long queries on other days run on.
+    if not await occupied_days():
+        await table.session.run("SAVEPOINT default_alone")
+        await lock_briefly(table.session, children.also_locked(table)[0], [], "ACCESS EXCLUSIVE")
+        if not await occupied_days():
+            return
+        await table.session.run("ROLLBACK TO default_alone")
     await lock_briefly(table.session, table.master.name, children.also_locked(table), "ACCESS EXCLUSIVE")
-    if occupied := [day for day in await stray_days(table, span(table, days)) if day in days]:
+    if occupied := await occupied_days():
         await note_move(table, occupied)
         async with user_triggers_off(table.session, children.also_locked(table)):
             for day in occupied:

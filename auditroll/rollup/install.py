@@ -74,7 +74,8 @@ async def uninstall(session: Session) -> list[str]:
         masters = await session.rows(MASTERS)
         # Without CASCADE, which would take the user's views too. Tried first, so that a refusal changes nothing.
         drop_records = f"DROP TABLE {', '.join(f'auditroll.{table}' for table in schema.own_tables())}"
-        await session.run(f"SAVEPOINT trial; {drop_records}; ROLLBACK TO trial")
+        async with session.trial():
+            await session.run(drop_records)
     names = [Name(master.schema_name, master.table_name) for master in masters]
     while True:
         async with session.transaction():

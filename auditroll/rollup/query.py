@@ -7,7 +7,7 @@ from decimal import Decimal
 from itertools import accumulate
 from typing import NamedTuple
 
-from auditroll.days import from_millis, to_millis
+from auditroll.days import from_millis, in_zone, to_millis
 from auditroll.db.names import Name, identifier, identifiers
 from auditroll.errors import AuditrollError, ConfigError
 from auditroll.rollup.catalog import Day
@@ -89,10 +89,7 @@ def _dimension(table: Table, name: str) -> str:
 
 
 def _millis(table: Table, moment: datetime, zone: tzinfo) -> int:
-    if moment.tzinfo is None:
-        moment = moment.replace(tzinfo=zone)
-        if moment.timestamp() < moment.replace(fold=1).timestamp():
-            raise ConfigError(f"{moment:%d-%m-%Y-%H:%M} occurs twice in {zone}. Add the offset: {moment.isoformat()}")
+    moment = in_zone(moment, zone)
     if table.time.type == "timestamp":
         moment = moment.astimezone(table.zone).replace(tzinfo=UTC)
     return to_millis(moment)

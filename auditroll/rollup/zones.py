@@ -1,12 +1,11 @@
 """Which zone a master's days are in."""
 
-from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, date, datetime, tzinfo
+from datetime import UTC, date, tzinfo
 from pathlib import Path
 from zoneinfo import TZPATH, ZoneInfo, available_timezones
 
-from auditroll.days import day_range, first_millis, from_millis
+from auditroll.days import day_range, first_millis, from_millis, process_zone
 from auditroll.errors import ConfigError
 from auditroll.rollup.catalog import DayCatalog
 from auditroll.rollup.timeline import Timeline
@@ -19,7 +18,7 @@ def choose_zone(settings: TableSettings, recorded: str | None, today: date) -> Z
             f"rollup.timezone: {settings.zone} contradicts the zone recorded for {settings.label}. "
             f"Set rollup.timezone={recorded}"
         )
-    return ZoneInfo(recorded) if recorded else settings.zone or _process_zone()
+    return ZoneInfo(recorded) if recorded else settings.zone or process_zone()
 
 
 def refuse_contradicting_bounds(time: Timeline, catalog: DayCatalog, label: str) -> None:
@@ -54,14 +53,3 @@ def _common_zones() -> list[str]:
         if index.exists():
             return ["UTC", *(line.split("\t")[2] for line in index.read_text().splitlines() if line[:1] not in "#")]
     return sorted(available_timezones())
-
-
-def _process_zone() -> ZoneInfo:
-    from tzlocal import get_localzone_name
-
-    with suppress(LookupError, ValueError):
-        zone, now = ZoneInfo(get_localzone_name() or "UTC"), datetime.now().astimezone()
-        # For a TZ such as IST-5:30, the library answers with the machine's zone.
-        if now.astimezone(zone).utcoffset() == now.utcoffset():
-            return zone
-    raise ConfigError("rollup.timezone: this process's zone (TZ) has no IANA name. Set rollup.timezone.")

@@ -1,6 +1,7 @@
 """The service: a loop for each master, and the signals that steer them."""
 
 import asyncio
+import gc
 import signal
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -8,12 +9,14 @@ from datetime import datetime
 from pathlib import Path
 
 from auditroll.conf_folder import ConfFolder
+from auditroll.controls.store import Home
 from auditroll.days import Clock
 from auditroll.db.address import connection_parameters
 from auditroll.db.session import EXPECTED_FAILURES, explain
 from auditroll.logs import log
 from auditroll.rollup.run import run_once
 from auditroll.service.schedule import next_daily_run, retry_delay
+from auditroll.service.scheduler import keep_schedules, run_due_once
 from auditroll.service.systemd import feed_watchdog, notify
 from auditroll.settings import Target
 
@@ -25,7 +28,7 @@ STOP_SECONDS = 3
 class Daemon:
     def __init__(self, folder: Path, clock: Clock, log_format: str | None = None) -> None:
         self._folder, self._clock, self._log_format = folder, clock, log_format
-        self._targets = self._load()
+        self._load()
         self._loops: dict[Path, asyncio.Task[None]] = {}
         self._retired = asyncio.Event()
         self._states: dict[str, str] = {}
@@ -41,6 +44,9 @@ class Daemon:
                 log.info("run_finished", master=target.table.label, failed_steps=len(run.failures))
             status = max((getattr(error, "exit_status", 1) for run in results for error in run.failures), default=0)
 
+            if all(run.zone for run in results):
+                status = max(status, await run_due_once(self._home, self._clock()))
+
         await _until_stopped(run_all)
         return status
 
@@ -49,6 +55,7 @@ class Daemon:
             async with asyncio.TaskGroup() as tasks:
                 asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._reload, tasks)
                 tasks.create_task(feed_watchdog())
+                tasks.create_task(keep_schedules(lambda: self._home, self._clock, tasks))
                 self._start_loops(tasks)
                 log.info("service_started", masters=", ".join(target.table.label for target in self._targets))
                 notify(READY=1)
@@ -58,18 +65,20 @@ class Daemon:
         log.info("service_stopped")
         return 0
 
-    def _load(self) -> list[Target]:
+    def _load(self) -> None:
         conf = ConfFolder(self._folder)
-        targets = conf.targets()
+        home = Home(conf.database(), conf.controls())
+        # With a URL of their own, controls may be all that the service is for.
+        targets = conf.targets() if conf.names_a_master() or not home.settings.url else []
         for target in targets:
             connection_parameters(target.database)
         log.configure(as_json=(self._log_format or conf.service().log_format) == "json", verbose=True)
-        return targets
+        self._targets, self._home = targets, home
 
     def _reload(self, tasks: asyncio.TaskGroup) -> None:
         notify(RELOADING=1)
         try:
-            self._targets = self._load()
+            self._load()
         except EXPECTED_FAILURES as error:
             log.error("reload_failed", error=explain(error), consequence="the old settings stay in force")
         else:
@@ -102,6 +111,8 @@ class Daemon:
             outcome = f"failed ({explain(result.failures[0])})" if failures else "ok"
             if not retired.is_set():
                 self._show(master, f"{outcome}, next run {due:%F %T %Z}")
+            # An idle process allocates too little to ever set the collector off.
+            gc.collect()
             await self._sleep(started, due, retired)
 
     async def _sleep(self, started: datetime, due: datetime, retired: asyncio.Event) -> None:

@@ -108,6 +108,7 @@ def test_the_demo_touches_only_its_own_server(inherited):
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.count(f"hourly_{M}") == 7
     assert "The totals are equal" in done.stdout
+    assert "billing_event messages of dc2 never reached HDFS" in done.stdout
     assert inherited.tables() == {M}
 
 

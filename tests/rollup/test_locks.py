@@ -122,6 +122,12 @@ def test_a_locked_day_table_stops_neither_checks_nor_creation(inherited):
     inherited.admin("-check -created", 17, 6)
 
 
+def test_a_long_query_does_not_stop_creation(loaded):
+    loaded.set({"rollup.lock.patience.seconds": 0.3})
+    loaded.connect().execute(f"BEGIN; SELECT count(*) FROM {M} WHERE timeinterval BETWEEN {at(17)} AND {at(19)}")
+    loaded.admin("-create", 22)
+
+
 def test_the_roles_own_timeouts_and_isolation_do_not_apply(loaded):
     defaults = ["statement_timeout = 50", "idle_in_transaction_session_timeout = 50", "DateStyle = 'SQL, DMY'"]
     for default in [*defaults, "default_transaction_isolation = serializable"]:

@@ -1,0 +1,142 @@
+import json
+import subprocess
+
+import pytest
+
+from auditroll.controls.api import Compare, Rows, Rule, Table, Value, reconcile
+from tests.site import AUDIT_CLIENT
+
+DEALS = Rows(
+    ["dealnb", "leg", "amt", "ccy"],
+    [
+        (1234, 0, "123,45", "FRF"),
+        (1234, 1, "-123,45", "FRF"),
+        (1235, 0, "122,45", "FRF"),
+        (1236, 0, "121,50", "FRF"),
+        (1237, 0, "121,50", "FRF"),
+        (1237, 0, "50,121", "CHF"),
+    ],
+)
+BOOKED = Rows(
+    ["external-key", "Amount", "ccy"],
+    [
+        ("1234-0", 123.45, "FRF"),
+        ("1234-1", -123.45, "FRF"),
+        ("1235-0", 122.47, "FRF"),
+        ("1236-0", 121.5, "DEM"),
+        ("1239-0", 50.121, "CHF"),
+    ],
+)
+EXPECTED = {
+    "duplicates_a": ["1237-0"],
+    "duplicates_b": [],
+    "widows_a": [],
+    "widows_b": ["1239-0"],
+    "differences": [
+        {
+            "signature": "1235-0",
+            "message": "SRC1.amt=[122.45] <> SRC2.Amount=[122.47]",
+            "position_a": 3,
+            "position_b": 3,
+        },
+        {"signature": "1236-0", "message": "SRC1.ccy=[FRF] <> SRC2.ccy=[DEM]", "position_a": 4, "position_b": 4},
+    ],
+}
+
+
+def test_the_worked_example_in_python(bare):
+    rule = Rule(
+        [Value.of("dealnb", "leg", canonical=lambda *parts: "-".join(parts))],
+        [Value.of("external-key")],
+        [
+            Compare(Value.of("amt", canonical=lambda text: text.replace(",", ".")), Value.of("Amount")),
+            Compare(Value.of("ccy"), Value.of("ccy")),
+        ],
+    )
+
+    def within(a, b, limit):
+        return None if abs(float(a) - float(b)) <= limit else f"over {limit} apart"
+
+    loose, strict = (
+        Rule(rule.key_a, rule.key_b, [Compare(rule.compare[0].a, Value.of("amount"), within, [n])]) for n in (1, 0)
+    )
+    first, second, third = reconcile(DEALS, BOOKED, [rule, loose, strict], bare.url)
+    assert json.loads(json.dumps(first, default=vars)) == EXPECTED
+    assert (second.differences, [found.message for found in third.differences]) == ([], ["over 0 apart"])
+
+
+def test_the_worked_example_from_two_files_with_no_configuration(tmp_path):
+    for name, source, separator in (("a.csv", DEALS, ";"), ("b.csv", BOOKED, ",")):
+        (tmp_path / name).write_text("\n".join(separator.join(map(str, row)) for row in (source.header, *source.rows)))
+    options = ["--key", "dealnb,leg=external-key", "--compare", "replace(amt, ',', '.')=Amount", "--compare", "ccy"]
+    done = subprocess.run(
+        [AUDIT_CLIENT, "reconcile", "a.csv", "b.csv", *options, "--format", "json"], cwd=tmp_path, capture_output=True
+    )
+    assert (done.returncode, done.stderr, json.loads(done.stdout)) == (1, b"", EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "same"),
+    [
+        ("121.50", "121.5", True),
+        ("1e3", " +1000. ", True),
+        ("NaN", "nan", True),
+        (" x ", "x", True),
+        (None, "", True),
+        ("2024-03-14T12:00:00Z", "2024-03-14 17:30+05:30", True),
+        ("2024-02-30T12:00:00Z", "2024-03-01T12:00:00Z", False),
+        ("12345678901234567890", "12345678901234567891", False),
+        ("x", "X", False),
+        ("0", None, False),
+        ("1e99999", "1", False),
+    ],
+)
+def test_numbers_compare_as_numbers_and_the_rest_as_trimmed_text(bare, a, b, same):
+    (findings,) = reconcile(Rows("kv", [(1, a)]), Rows("kv", [(1, b)]), database=bare.url)
+    assert len(findings.differences) == (not same)
+
+
+def test_keys_are_text_and_repeats_are_set_aside_first(bare):
+    a, b = Rows("k", [["1"], ["2"], ["2"], [None], ["3"], ["3"]]), Rows("k", [["1.0"], ["2"], [None], ["3"], ["3"]])
+    (found,) = reconcile(a, b, database=bare.url)
+    assert (found.duplicates_a, found.duplicates_b, found.widows_a, found.widows_b) == (
+        ["2", "3"],
+        ["3"],
+        ["1"],
+        ["1.0", "2"],
+    )
+
+
+def test_tables_and_a_file(bare):
+    bare.sql(
+        """CREATE TABLE one (a text COLLATE "C", b text, n numeric, at timestamptz, note text);
+           CREATE TABLE two (a text COLLATE "POSIX", b text, n float8, at timestamptz, note varchar);
+           INSERT INTO one VALUES ('x-y', 'z', 1.00, '2024-03-14 12:00Z', '=a'), ('x', 'y-z', 'NaN', NULL, NULL);
+           INSERT INTO two VALUES ('x-y', 'z', 1, '2024-03-14 13:00+01', '=a '), ('x', 'y-z', 'NaN', NULL, NULL)"""
+    )
+    assert bare.run("reconcile one two --key A,b").stdout == "No differences.\n"
+    (bare.folder / "three.csv").write_text("A,B,N,At,Note\nx-y,z,1,2024-03-14T14:00+02:00,=a\nx,y-z,NaN,,\n")
+    bare.run("reconcile one --key a,b", [str(bare.folder / "three.csv")])
+    bare.sql("UPDATE two SET note = '' WHERE a = 'x'; UPDATE one SET a = '=x' WHERE b = 'z'")
+    assert bare.run("reconcile one two --key a,b --format csv", status=1).stdout.splitlines()[1:] == [
+        'widow in A,"\'=x, z",,,',
+        'widow in B,"x-y, z",,,',
+        'difference,"x, y-z",SRC1.note=[NULL] <> SRC2.note=[],"(0,2)","(0,3)"',
+    ]
+    upper = Value.of("b", canonical=str.upper)
+    assert not reconcile(Table("one"), Table("two"), [Rule([upper], [upper], [])], bare.url)[0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("one absent", "no file, table or view absent"),
+        ("one two", "Say which to compare"),
+        ("one two --key colour", "no column colour"),
+        ("one two --compare a=lower(colour)", 'column "colour" does not exist'),
+        ("one two --key a,", "empty item"),
+    ],
+)
+def test_a_wrong_request_names_its_cause(bare, arguments, message):
+    bare.sql("CREATE TABLE one (a int, b int); CREATE TABLE two (a int, b int, c int)")
+    assert message in bare.run(f"reconcile {arguments}", status=2).stderr
