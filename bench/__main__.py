@@ -3,7 +3,7 @@
 import os
 import sys
 
-from bench import commands, life_cycle, rollup, traffic
+from bench import commands, controls, life_cycle, rollup, traffic
 from bench.rig import MISSED
 
 USUAL = {
@@ -15,8 +15,14 @@ USUAL = {
     "routing": traffic.routing,
     "commands": commands.on_three_years,
     "life": life_cycle.each_step,
+    "controls": controls.reconciliation,
 }
-LONG = {"tenfold": rollup.tenfold, "stress": traffic.stress, "idle": commands.idle_service}
+LONG = {
+    "tenfold": rollup.tenfold,
+    "controls-tenfold": controls.ten_million,
+    "stress": traffic.stress,
+    "idle": commands.idle_service,
+}
 
 names = [*USUAL, *LONG] if sys.argv[1:] == ["all"] else sys.argv[1:] or list(USUAL)
 if unknown := set(names) - {*USUAL, *LONG}:

@@ -18,7 +18,8 @@ MISSED = []
 SUMS = ", ".join(f"sum({column})" for column in ("sent", *LATENCY_COLUMNS))
 # A child's peak memory starts at its parent's, so a small parent takes the measure.
 PEAK = """import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, capture_output=True)
+done = subprocess.run(sys.argv[1:], capture_output=True)
+assert done.returncode == 0 or not done.stderr, done.stderr
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"""
 
 

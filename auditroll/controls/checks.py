@@ -6,6 +6,7 @@ from auditroll.controls.results import Count, Output
 from auditroll.controls.sources import Scope, Side, blamed_on, comparable, open_side
 from auditroll.db.columns import Column, columns_of
 from auditroll.db.names import identifier, literal
+from auditroll.db.session import set_local
 from auditroll.errors import ConfigError
 
 CASE = [
@@ -21,10 +22,10 @@ async def evaluate(scope: Scope, control: Control) -> tuple[list[Count], list[Ou
     allowed: int = await session.value("SELECT current_setting('max_parallel_workers_per_gather')::int")
     # Local to the transaction: a join and a sort in each process may each take this much.
     work_mem = max(1, session.settings.memory_mb // (4 * min(control.parallelism, allowed + 1)))
-    await session.run(f"SET LOCAL work_mem = '{work_mem}MB'; SET LOCAL hash_mem_multiplier = 1")
+    limits = {"work_mem": f"{work_mem}MB", "hash_mem_multiplier": 1, "parallel_tuple_cost": 0.01}
+    await session.run(set_local(limits | {"max_parallel_workers_per_gather": min(control.parallelism - 1, allowed)}))
     if isinstance(control, Reconciliation):
-        return await reconcile_sources(scope, control)
-    await session.run(f"SET LOCAL max_parallel_workers_per_gather = {min(control.parallelism - 1, allowed)}")
+        return await reconcile_sources(scope, control, min(control.parallelism, max(allowed, 1)))
     if isinstance(control, Comparison):
         return await _compare(scope, control)
     assert isinstance(control, OneSource)

@@ -5,6 +5,7 @@ those two can be candidates only for each other, and one grouping of both source
 cells, and pairs that disagree, are the suspects: only they are copied, paired by the full rule, and judged.
 """
 
+import math
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
@@ -18,7 +19,8 @@ from auditroll.db.columns import NUMBERS, Column
 from auditroll.db.names import identifier, identifiers, literal
 from auditroll.errors import AuditrollError, ConfigError
 
-CELL_IN_SHIFTS = 128
+LEAST_CELL_IN_SHIFTS = 32
+MOST_CELLS_LISTED = 200_000
 PARALLEL_FROM_ROWS = 100_000
 VERDICT = [
     Column(f"rapo_{name}", "text", True) for name in ("result_type", "discrepancy_id", "discrepancy_description")
@@ -44,16 +46,17 @@ class Party:
         return f"pg_temp.auditroll_suspects_{self.letter}"
 
 
-async def reconcile_sources(scope: Scope, control: Reconciliation) -> tuple[list[Count], list[Output]]:
+async def reconcile_sources(scope: Scope, control: Reconciliation, processes: int) -> tuple[list[Count], list[Output]]:
     rules = control.rule_config
     margin = timedelta(microseconds=3 * _reach(rules))
     a, b = [await open_side(scope, source, margin, needs_id=True) for source in control.sources()]
-    matching = Matching(scope, rules, *_parties(rules, a, b))
+    parties = _parties(rules, a, b)
+    matching = Matching(scope, rules, *parties, await _cell_width(scope, parties[0], _reach(rules)))
     fetched = [
         await scope.session.value(f"SELECT count(*) FROM ({side.rows}) s WHERE {side.within(*scope.window)}")
         for side in (a, b)
     ]
-    await matching.find_suspects(control.parallelism if sum(fetched) >= PARALLEL_FROM_ROWS else 1)
+    await matching.find_suspects(processes if sum(fetched) >= PARALLEL_FROM_ROWS else 1)
     await matching.pair_suspects()
     counts, outputs = [], []
     for party, rows in zip(matching.parties, fetched, strict=True):
@@ -72,10 +75,11 @@ async def reconcile_sources(scope: Scope, control: Reconciliation) -> tuple[list
 
 
 class Matching:
-    def __init__(self, scope: Scope, rules: Rules, a: Party, b: Party) -> None:
+    def __init__(self, scope: Scope, rules: Rules, a: Party, b: Party, cell_width: int) -> None:
         self._scope, self._session, self._rules, self.parties = scope, scope.session, rules, (a, b)
+        self._listed: str | None = None
         self._reach = _reach(rules)
-        self._width = max(CELL_IN_SHIFTS * self._reach, 1)
+        self._width = cell_width
         self._origin = to_millis(scope.window.starts) * 1000 - 5 * self._reach if a.side.date else -self._reach
         self._keys = [f'"~k{place}"' for place in range(len(a.keys))]
         self._values = [f'"~v{place}"' for place in range(len(a.values))]
@@ -83,17 +87,14 @@ class Matching:
         matched = zip(self._keys, rules.correlation_config, strict=True)
         self._may_match = " AND ".join(f"{key} IS NOT NULL" for key, field in matched if not field.allow_null) or "true"
 
-    async def find_suspects(self, parallelism: int) -> None:
+    async def find_suspects(self, parts: int) -> None:
         session = self._session
-        parts = min(
-            parallelism, max(1, await session.value("SELECT current_setting('max_parallel_workers_per_gather')::int"))
-        )
         settings = {
             # Small enough to stay in the cache: spilling is quicker than a large hash table.
-            "work_mem": f"{min(32, max(1, session.settings.memory_mb // (2 * parts)))}MB",
+            "work_mem": f"{min(8, max(1, session.settings.memory_mb // (2 * parts)))}MB",
             "enable_sort": "off",
+            "parallel_tuple_cost": 0.1,
             "max_parallel_workers_per_gather": parts if parts > 1 else 0,
-            "parallel_tuple_cost": 0,
             # Each process takes whole parts of the keys; splitting a scan would leave all the grouping to the leader.
             "min_parallel_table_scan_size": "5TB",
             "min_parallel_index_scan_size": "5TB",
@@ -103,6 +104,11 @@ class Matching:
                 "CREATE TEMP TABLE pg_temp.auditroll_cells ON COMMIT DROP AS "
                 + " UNION ALL ".join(f"({self._unsettled_cells(part, parts)})" for part in range(parts))
             )
+        # Workers cannot read a temporary table, so a list that is short enough goes into the statements instead.
+        self._listed = await session.value(
+            f"""SELECT CASE WHEN count(*) <= {MOST_CELLS_LISTED} THEN coalesce(array_agg("~hash"), '{{}}')::text END
+                FROM (TABLE pg_temp.auditroll_cells LIMIT {MOST_CELLS_LISTED + 1}) cells"""
+        )
         await session.run("ANALYZE pg_temp.auditroll_cells")
         for party in self.parties:
             order = ", ".join(_sortable(column) for column in party.side.ids)
@@ -187,11 +193,15 @@ class Matching:
 
     def _in_suspect_cell(self) -> str:
         """By hash: a collision only makes suspects of one more whole cell."""
+        if self._listed:
+            # Within a CASE, since the planner would otherwise work out the share of each value.
+            return f"CASE WHEN {self._hash(self._cell)} = ANY ('{self._listed}'::bigint[]) THEN true ELSE false END"
         return f'EXISTS (SELECT FROM pg_temp.auditroll_cells WHERE "~hash" = {self._hash(self._cell)})'
 
     def _unsettled_cells(self, part: int, parts: int) -> str:
         keys, measured = ", ".join(self._keys), ['"~t"', *self._values]
-        mine = f"abs({self._hash('0')} % {parts}) = {part}" if parts > 1 else "true"
+        # The planner takes a CASE to keep half the rows, and an equality to keep next to none.
+        mine = f"CASE abs({self._hash('0')} % {parts}) WHEN {part} THEN true ELSE false END" if parts > 1 else "true"
         both = " UNION ALL ".join(
             f"SELECT {keys}, {self._cell} AS cell, "
             + ", ".join(
@@ -211,6 +221,8 @@ class Matching:
             f"(min({time}) - ({self._origin})) % {self._width} BETWEEN {self._reach} AND {self._width - 1 - self._reach}"
             for time in ("a0", "b0")
         ]
+        # Always true. An aggregate that cannot be split keeps each part's grouping whole, in one process.
+        settled.append("jsonb_agg(0) FILTER (WHERE false) IS NULL")
         settled += [
             _tolerated(tolerance, f"min(a{place})", f"min(b{place})")
             for place, tolerance in enumerate(self._rules.discrepancy_config, 1)
@@ -235,6 +247,19 @@ class Matching:
             f"Over {MOST_CANDIDATE_PAIRS:,} candidate pairs compete for the key ({key}). "
             "Add a field to correlation_config, or narrow the time shift."
         )
+
+
+async def _cell_width(scope: Scope, party: Party, reach: int) -> int:
+    """Wide cells have few rows near an edge, and narrow ones few rows of one key. Any width gives the same result."""
+
+    async def estimate(query: str) -> float:
+        return float((await scope.session.value(f"EXPLAIN (FORMAT json) {query}"))[0]["Plan"]["Plan Rows"])
+
+    rows = await estimate(party.side.rows)
+    keys = await estimate(f"SELECT DISTINCT {', '.join(party.keys)} FROM ({party.side.rows}) s")
+    span = (scope.window.ends - scope.window.starts) // timedelta(microseconds=1) + 10 * reach
+    balanced = math.sqrt(2 * reach * span / max(rows / max(keys, 1) - 1, 1e-9))
+    return max(round(min(balanced, span)), LEAST_CELL_IN_SHIFTS * reach, 1)
 
 
 def _parties(rules: Rules, a: Side, b: Side) -> tuple[Party, Party]:

@@ -105,11 +105,10 @@ class Session:
     @asynccontextmanager
     async def tuned(self, values: Mapping[str, object]) -> AsyncIterator[None]:
         """Server settings for a few statements. After an error the rollback undoes them."""
-        await self.run(set_local(values))
+        earlier = ", ".join(f"current_setting('{name}')" for name in values)
+        settings = await self.row(f"SELECT {earlier}, {set_local(values).removeprefix('SELECT ')}")
         yield
-        resets = [f"SET LOCAL {name} TO DEFAULT" for name in values if name not in self._locals]
-        ours = {name: value for name, value in self._locals.items() if name in values}
-        await self.run_all([*resets, set_local(ours)])
+        await self.run(set_local(dict(zip(values, settings, strict=False))))
 
     @asynccontextmanager
     async def _block(self, begin: str, commit: str, rollback: str) -> AsyncIterator[None]:

@@ -157,8 +157,9 @@ def by_definition(rows_a, rows_b, rules, window):
 @pytest.mark.parametrize("seed", range(40))
 def test_matching_equals_the_definition(controls, monkeypatch, seed):
     chance, start = random.Random(seed), datetime(2024, 3, 14, tzinfo=UTC)
-    monkeypatch.setattr("auditroll.controls.matching.CELL_IN_SHIFTS", chance.choice([3, 8, 128]))
+    monkeypatch.setattr("auditroll.controls.matching.LEAST_CELL_IN_SHIFTS", chance.choice([1, 3, 32]))
     monkeypatch.setattr("auditroll.controls.matching.PARALLEL_FROM_ROWS", chance.choice([0, 10**6]))
+    monkeypatch.setattr("auditroll.controls.matching.MOST_CELLS_LISTED", seed % 4 * 1000)
     shift, tolerance, limits = (sorted(chance.randint(-n, n) for _ in "ab") for n in (chance.choice([0, 3, 9]), 6, 50))
     rules = {
         **dict(zip(("time_shift_from", "time_shift_to"), shift, strict=True)),
