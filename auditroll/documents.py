@@ -3,9 +3,9 @@
 import difflib
 from collections import Counter
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from auditroll.errors import ConfigError
 
@@ -15,7 +15,7 @@ MAX_CHARACTERS = 200_000
 class Document(BaseModel):
     """Field names match in any case, and null means unset."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -33,6 +33,16 @@ class Document(BaseModel):
         return {known[key.strip().lower()]: value for key, value in given.items() if value is not None}
 
 
+def _joined_lines(value: object) -> object:
+    """JSON has no strings of several lines, so a list stands for one."""
+    if isinstance(value, list) and all(isinstance(line, str) for line in value):
+        value = "\n".join(value)
+    return (value.strip().rstrip(";") or None) if isinstance(value, str) else value
+
+
+Sql = Annotated[str | None, BeforeValidator(_joined_lines)]
+Capitals = BeforeValidator(lambda value: value.strip().upper() if isinstance(value, str) else value)
+LowerCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Model = TypeVar("Model", bound=Document)
 
 

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from bench import commands, controls, life_cycle, rollup, traffic
+from bench import commands, controls, deliveries, life_cycle, rollup, traffic
 from bench.rig import MISSED
 
 USUAL = {
@@ -16,10 +16,12 @@ USUAL = {
     "commands": commands.on_three_years,
     "life": life_cycle.each_step,
     "controls": controls.reconciliation,
+    "deliveries": deliveries.each_kind,
 }
 LONG = {
     "tenfold": rollup.tenfold,
     "controls-tenfold": controls.ten_million,
+    "deliveries-tenfold": deliveries.ten_million,
     "stress": traffic.stress,
     "idle": commands.idle_service,
 }

@@ -37,3 +37,20 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_controls_example(bare):
+    said = run_page(bare, "controls.md")
+    assert (said.count("Discrepancy"), said.count("Loss"), said.count("amount (-5)")) == (2, 1, 2)
+
+
+def test_the_deliveries_example(bare):
+    said = run_page(bare, "deliveries.md")
+    assert "accepted: 2 read, 1 loaded, 1 skipped" in said
+    assert 'orders,3,amount_positive,"2,02-02-2024,-1"' in said
+
+
+def test_the_process_example(bare):
+    shown = re.findall(r"(?m)^    (\w+\|.*)$", (ROOT / "docs/process.md").read_text())
+    assert len(shown) == 4
+    assert "\n".join(shown) in run_page(bare, "process.md")

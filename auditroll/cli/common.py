@@ -3,13 +3,17 @@
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+if TYPE_CHECKING:
+    from auditroll.deliveries.store import Store
+
+Result = TypeVar("Result")
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 conf_option = click.option(
@@ -31,6 +35,10 @@ def option(name: str, *more: str, **details: Any) -> Callable[[Command], Command
 
 format_option = option(
     "format", "output", type=click.Choice(["table", "json", "csv"], case_sensitive=False), default="table"
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+agreement_option = click.option(
+    "--agreement", metavar="NAME", default="", type=str.lower, help="The tenant, which may have its own thresholds."
 )
 table_option = option("table", "table_name", metavar="NAME", help="Which master, if tables.d adds more.")
 
@@ -75,3 +83,17 @@ def prepare_for_throwaway_server() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     for name in [name for name in os.environ if name.startswith("PG")]:
         del os.environ[name]
+
+
+def with_deliveries(conf: Path, work: Callable[["Store"], Awaitable[Result]]) -> Result:
+    import asyncio
+
+    from auditroll.conf_folder import ConfFolder
+    from auditroll.deliveries.store import open_store
+
+    async def connected() -> Result:
+        folder = ConfFolder(conf)
+        async with open_store(folder.database(), folder.controls().zone) as store:
+            return await work(store)
+
+    return asyncio.run(connected())

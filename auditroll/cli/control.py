@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from auditroll.cli.common import conf_option, format_option
+from auditroll.cli.common import conf_option, format_option, json_option
 from auditroll.cli.output import print_table, printable
 from auditroll.days import DAY, Clock, in_zone, parse_day, parse_moment
 from auditroll.errors import AuditrollError, ConfigError
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 STATUSES = {"I": "queued", "P": "running", "D": "done", "E": "error", "C": "cancelled"}
 MOST_ROWS_IN_A_TABLE = 1000
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 run_argument = click.argument("process_id", metavar="RUN", type=click.IntRange(0, 2**31 - 1))
 
 

@@ -8,9 +8,13 @@ import click
 from auditroll.cli.admin import admin
 from auditroll.cli.audit import audit
 from auditroll.cli.common import failures_as_messages
+from auditroll.cli.constraints import constraints
 from auditroll.cli.control import control
+from auditroll.cli.deliver import deliver
 from auditroll.cli.demo import demo
 from auditroll.cli.init import init
+from auditroll.cli.model import model
+from auditroll.cli.process import process
 from auditroll.cli.reconcile import reconcile
 from auditroll.cli.service import service
 from auditroll.cli.status import status
@@ -27,7 +31,21 @@ class Program(click.Group):
 @click.group(
     "audit-client",
     cls=Program,
-    commands=[admin, audit, control, demo, init, reconcile, service, status, uninstall],
+    commands=[
+        admin,
+        audit,
+        constraints,
+        control,
+        deliver,
+        demo,
+        init,
+        model,
+        process,
+        reconcile,
+        service,
+        status,
+        uninstall,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "obj": system_clock},
 )
 @click.version_option(package_name="auditroll")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from auditroll.cli.common import conf_option, table_option
+from auditroll.cli.common import conf_option, json_option, table_option
 from auditroll.cli.output import printable, size
 from auditroll.days import Clock, show_day
 
@@ -24,7 +24,7 @@ MARKS = {
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @table_option
 @conf_option
 @click.pass_obj

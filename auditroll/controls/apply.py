@@ -8,10 +8,11 @@ from typing import Any
 from auditroll.controls.checks import evaluate
 from auditroll.controls.definition import Control, parse_control
 from auditroll.controls.results import Output, result_table, shape_table
-from auditroll.controls.sources import Scope, blamed_on
+from auditroll.controls.sources import Scope
 from auditroll.controls.store import Home, StoredControl
 from auditroll.db.columns import columns_of
 from auditroll.db.names import literal
+from auditroll.db.session import blamed_on
 from auditroll.errors import ConfigError
 
 

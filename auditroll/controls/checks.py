@@ -3,10 +3,10 @@
 from auditroll.controls.definition import Analysis, ColumnPair, Comparison, Control, OneSource, Reconciliation
 from auditroll.controls.matching import reconcile_sources
 from auditroll.controls.results import Count, Output
-from auditroll.controls.sources import Scope, Side, blamed_on, comparable, open_side
+from auditroll.controls.sources import Scope, Side, comparable, open_side
 from auditroll.db.columns import Column, columns_of
 from auditroll.db.names import identifier, literal
-from auditroll.db.session import set_local
+from auditroll.db.session import blamed_on, set_local
 from auditroll.errors import ConfigError
 
 CASE = [

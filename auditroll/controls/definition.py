@@ -8,26 +8,15 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from auditroll.controls.windows import Window, cron_text, period_window
-from auditroll.documents import Document, validate
+from auditroll.documents import Capitals, Document, Sql, validate
 from auditroll.errors import ConfigError
 
 LONGEST_NAME_BYTES = 63 - len("rapo_resa_")
 YEAR_SECONDS = 366 * 86_400
 CaseType = Literal["Normal", "Info", "Warning", "Error", "Incident", "Discrepancy", "Success", "Loss", "Duplicate"]
 
-Capitals = BeforeValidator(lambda value: value.strip().upper() if isinstance(value, str) else value)
 Status = Annotated[Literal["Y", "N"], Capitals]
 Seconds = Annotated[Decimal, Field(ge=-YEAR_SECONDS, le=YEAR_SECONDS, decimal_places=6)]
-
-
-def _lines(value: object) -> object:
-    """JSON has no strings of several lines, so a list stands for one."""
-    if isinstance(value, list) and all(isinstance(line, str) for line in value):
-        value = "\n".join(value)
-    return (value.strip().rstrip(";") or None) if isinstance(value, str) else value
-
-
-Sql = Annotated[str | None, BeforeValidator(_lines)]
 
 
 def _refuse_backwards(document: Document, *ranges: str) -> None:

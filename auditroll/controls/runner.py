@@ -12,10 +12,10 @@ from auditroll.controls.apply import outputs_of
 from auditroll.controls.checks import evaluate
 from auditroll.controls.definition import parse_control
 from auditroll.controls.results import Count
-from auditroll.controls.sources import Scope, blamed_on
+from auditroll.controls.sources import Scope
 from auditroll.controls.store import Home, Store, StoredControl
 from auditroll.controls.windows import Window
-from auditroll.db.session import EXPECTED_FAILURES, Session, connect, explain
+from auditroll.db.session import EXPECTED_FAILURES, Session, blamed_on, connect, explain
 from auditroll.errors import AuditrollError
 from auditroll.logs import log
 

@@ -1,12 +1,8 @@
 """A control's source as a query in the control's own database, whether it lives there or in another."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
-
-import psycopg
 
 from auditroll.controls.definition import Source
 from auditroll.controls.windows import Window
@@ -14,7 +10,7 @@ from auditroll.days import EPOCH, MILLISECOND
 from auditroll.db.address import connection_parameters
 from auditroll.db.columns import INSTANTS, INTEGERS, NUMBERS, Column, columns_of, require_name
 from auditroll.db.names import identifier, identifiers, literal
-from auditroll.db.session import Session, connect, explain
+from auditroll.db.session import Session, blamed_on, connect
 from auditroll.db.streams import transfer
 from auditroll.errors import ConfigError
 from auditroll.settings import table_name
@@ -93,14 +89,6 @@ def comparable(a: Column, b: Column) -> tuple[str, str]:
 def as_number(column: Column) -> str:
     # A plain cast keeps only 15 digits of a float.
     return "{}::text::numeric" if column.type in ("real", "double precision") else "{}::numeric"
-
-
-@asynccontextmanager
-async def blamed_on(field: str) -> AsyncIterator[None]:
-    try:
-        yield
-    except (psycopg.ProgrammingError, psycopg.DataError) as error:
-        raise ConfigError(f"{field}: {explain(error).removeprefix('PostgreSQL: ')}.") from None
 
 
 def controls_defaults(zone: ZoneInfo) -> dict[str, object]:

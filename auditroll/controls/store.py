@@ -11,9 +11,9 @@ from psycopg.types.json import Jsonb
 
 from auditroll.controls.definition import Control, parse_control
 from auditroll.controls.sources import controls_defaults
-from auditroll.days import process_zone
 from auditroll.db import schema
 from auditroll.db.session import Session, connect
+from auditroll.db.zone import adopt_zone
 from auditroll.errors import ConfigError
 from auditroll.settings import ControlSettings, DatabaseSettings
 
@@ -43,9 +43,7 @@ class Home:
                 if to_write:
                     await schema.install(session)
                 installed = to_write or await schema.installed_version(session) is not None
-                recorded = await session.column("SELECT DISTINCT timezone FROM auditroll.masters") if installed else []
-            zone = self.settings.zone or (ZoneInfo(recorded[0]) if len(recorded) == 1 else process_zone())
-            session.set_for_each_transaction({"TimeZone": zone.key})
+                zone = await adopt_zone(session, self.settings.zone, installed=installed)
             yield Store(session, zone, installed)
 
     @asynccontextmanager

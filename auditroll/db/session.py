@@ -13,7 +13,7 @@ from psycopg.rows import tuple_row
 
 from auditroll.db.address import connection_parameters
 from auditroll.db.names import literal
-from auditroll.errors import AuditrollError
+from auditroll.errors import AuditrollError, ConfigError
 from auditroll.settings import DatabaseSettings
 
 EXPECTED_FAILURES = (AuditrollError, psycopg.Error, OSError)
@@ -190,3 +190,12 @@ def explain(error: BaseException) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return str(error) if isinstance(error, EXPECTED_FAILURES) else f"Unexpected {error!r}"
+
+
+@asynccontextmanager
+async def blamed_on(field: str) -> AsyncIterator[None]:
+    """For statements that hold a user's SQL."""
+    try:
+        yield
+    except (psycopg.ProgrammingError, psycopg.DataError) as error:
+        raise ConfigError(f"{field}: {explain(error).removeprefix('PostgreSQL: ')}.") from None

@@ -1,11 +1,12 @@
 """Bulk COPY between the server and a file, in constant memory."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
-from psycopg import errors
+from psycopg import AsyncCopy, errors
 from psycopg.pq import DiagnosticField, ExecStatus
 from psycopg.pq.abc import PGconn, PGresult
 
@@ -71,18 +72,26 @@ async def _stream_out(session: Session, statement: str, write: Callable[[bytes],
     return result.command_tuples or 0
 
 
-async def copy_in(session: Session, statement: str, read: Callable[[int], bytes]) -> int:
-    return await copy_chunks(session, statement, iter(lambda: read(CHUNK_BYTES), b""))
+async def copy_in(session: Session, statement: str, read: Callable[[int], bytes]) -> None:
+    async with session.connection.cursor().copy(statement) as copy:
+        while chunk := read(CHUNK_BYTES):
+            await _send(copy, chunk)
 
 
-async def copy_chunks(session: Session, statement: str, chunks: Iterable[bytes]) -> int:
-    cursor = session.connection.cursor()
-    async with cursor.copy(statement) as copy:
-        for chunk in chunks:
-            await copy.write(chunk)
-            # Or libpq would hold all that the server has not read yet.
-            await _flush(session.connection.pgconn)
-    return cursor.rowcount
+async def copy_chunks(session: Session, statement: str, chunks: Iterator[bytes]) -> None:
+    """A thread makes each chunk while the server takes the one before."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, chunks, b"")
+        async with session.connection.cursor().copy(statement) as copy:
+            while chunk := await asyncio.wrap_future(coming):
+                coming = thread.submit(next, chunks, b"")
+                await _send(copy, chunk)
+
+
+async def _send(copy: AsyncCopy, chunk: bytes) -> None:
+    await copy.write(chunk)
+    # Or libpq would hold all that the server has not read yet.
+    await _flush(copy.connection.pgconn)
 
 
 async def _drain(wire: PGconn, write: Callable[[bytes], object]) -> bytes:

@@ -7,24 +7,18 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from auditroll.errors import AuditrollError, ConfigError
+from auditroll.errors import AuditrollError
+from auditroll.files.arrow import arrow_csv, pa, pc
 from auditroll.files.layout import Layout, find_layout
-
-try:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-    import pyarrow.csv
-except ImportError:
-    raise ConfigError(
-        "Reading files needs pyarrow: install auditroll[files], or the package auditroll-files."
-    ) from None
 
 CHUNK_CHARACTERS = 2 << 20
 MAX_ROW_CHARACTERS = 1 << 20
 HEAD_LINES = 100
+csv.field_size_limit(MAX_ROW_CHARACTERS + CHUNK_CHARACTERS)
 
 
 @dataclass(frozen=True)
@@ -67,6 +61,9 @@ class DelimitedFile:
             if not more:
                 return
 
+    def lines(self) -> Iterator[str]:
+        return chain(self.head, self._stream)
+
     def error(self, line: int, cause: str) -> AuditrollError:
         return AuditrollError(f"{self.path}: line {line}: {cause}.")
 
@@ -90,11 +87,11 @@ class DelimitedFile:
             if not pc.match_substring_regex(pa.scalar(data), f"^{cell}(?:[{edge}]{cell})*$").as_py():
                 return None
         try:
-            table = pyarrow.csv.read_csv(
+            table = arrow_csv.read_csv(
                 pa.py_buffer(data),
-                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-                pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=quoted, ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+                arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=quoted, ignore_empty_lines=False),
+                arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
             )
         except ValueError:
             return None
@@ -107,7 +104,6 @@ class DelimitedFile:
     def _parse_carefully(self, text: str, line: int, *, last: bool) -> Batch:
         """Its text ends before a row whose quote may close in the next chunk."""
         source, width = io.StringIO(text).readlines(), len(self.layout.names)
-        csv.field_size_limit(MAX_ROW_CHARACTERS + CHUNK_CHARACTERS)
         reader = csv.reader(source, delimiter=self.layout.separator, skipinitialspace=True, strict=True)
         rows, lines, done = [], [], 0
         try:
@@ -156,11 +152,30 @@ def open_delimited(
         raise AuditrollError(f"{path} is not {encoding} text.") from None
 
 
+class OriginalRows:
+    """The text of rows, asked for in the order of their lines."""
+
+    def __init__(self, file: DelimitedFile) -> None:
+        self._lines, self._separator, self._next = file.lines(), file.layout.separator, 1
+
+    def at(self, line: int) -> str:
+        taken: list[str] = []
+
+        def remember() -> Iterator[str]:
+            for text in islice(self._lines, line - self._next, None):
+                taken.append(text)
+                yield text
+
+        next(csv.reader(remember(), delimiter=self._separator, skipinitialspace=True))
+        self._next = line + len(taken)
+        return "".join(taken).removesuffix("\n")
+
+
 def as_csv(columns: list[Any]) -> bytes:
     """For COPY, with null apart from ''."""
     sink = pa.BufferOutputStream()
     table = pa.table(columns, names=[str(place) for place in range(len(columns))])
-    pyarrow.csv.write_csv(table, sink, pyarrow.csv.WriteOptions(include_header=False, batch_size=8192))
+    arrow_csv.write_csv(table, sink, arrow_csv.WriteOptions(include_header=False, batch_size=8192))
     return bytes(sink.getvalue())
 
 

@@ -14,9 +14,9 @@ from isal import igzip, isal_zlib
 
 from auditroll.db.names import Name, identifier, identifiers
 from auditroll.db.streams import CHUNK_BYTES, copy_in, copy_out
+from auditroll.durable import Draft, folder_failure
 from auditroll.errors import AuditrollError
 from auditroll.rollup.catalog import Archive
-from auditroll.rollup.durable import Draft, folder_failure
 from auditroll.rollup.job import Table
 from auditroll.rollup.timeline import Bounds
 

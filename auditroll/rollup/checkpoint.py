@@ -6,8 +6,8 @@ from datetime import date, tzinfo
 from pathlib import Path
 
 from auditroll.days import day_at, first_millis
+from auditroll.durable import Draft, folder_failure, locked_folder
 from auditroll.errors import AuditrollError
-from auditroll.rollup.durable import Draft, folder_failure, locked_folder
 from auditroll.rollup.master import Tier
 from auditroll.settings import TableSettings
 
