@@ -32,7 +32,7 @@ test-deb: deb
 	dpkg -s lintian debootstrap systemd-container procps >/dev/null 2>&1 \
 		|| $(AS_ROOT) apt-get install -qqy lintian debootstrap systemd-container procps
 	lintian --fail-on error dist/*.deb
-	$(AS_ROOT) debian/system-test dist/*.deb
+	$(AS_ROOT) debian/system-test dist
 
 clean:
 	rm -rf .venv build dist

@@ -24,8 +24,8 @@ from auditroll.settings import (
 MAIN_FILE = "audit-feeder.properties"
 MAX_FILE_BYTES = 1_000_000
 KEYS = [*DatabaseSettings.keys(), *TableSettings.keys(), *ControlSettings.keys(), *ServiceSettings.keys()]
-OUR_PREFIXES = ("db.", "audit.table.", "rollup.", "daily.", "retention.", "num.of.days.", "controls.")
-SECRET_KEYS = ("db.url", "db.password", "controls.db.url")
+OUR_PREFIXES = ("db.", "audit.table.", "rollup.", "daily.", "retention.", "num.of.days.", "controls.", "http.")
+SECRET_KEYS = ("db.url", "db.password", "controls.db.url", "http.token", "http.write.token")
 CHECKPOINT_KEYS = {"rollup.checkpoint.key": "rollupChkPt", "daily.rollup.checkpoint.key": "dailyRollupChkPt"}
 MASTER_KEY = "audit.table.master"
 
@@ -149,8 +149,8 @@ def _ours(entries: Entries) -> Entries:
             if "\ufffd" in value:
                 raise ConfigError(f"{origin}: {key}: the value is not UTF-8. Save the file as UTF-8.")
         elif near := difflib.get_close_matches(key, KEYS, 1, 0 if key.startswith(OUR_PREFIXES) else 0.88):
-            # Without its "=", a password is part of the key.
-            shown = "db.password..." if key.startswith("db.password") else key
+            # Without its "=", a secret is part of the key.
+            shown = next((f"{secret}..." for secret in SECRET_KEYS if key.startswith(secret)), key)
             raise ConfigError(f"{origin}: {shown}: unknown setting. Did you mean {near[0]}?")
     return {
         key: Entry(value if key == "db.password" and value.strip() else value.strip(), origin)

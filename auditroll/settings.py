@@ -178,6 +178,18 @@ class ControlSettings(_Settings):
 
 class ServiceSettings(_Settings):
     log_format: Annotated[Literal["text", "json"], BeforeValidator(str.lower)] = Field("text", alias="log.format")
+    http_host: str = Field("127.0.0.1", alias="http.host")
+    http_port: int | None = Field(None, alias="http.port", ge=1, le=65_535)
+    token: SecretStr | None = Field(None, alias="http.token")
+    write_token: SecretStr | None = Field(None, alias="http.write.token")
+
+    @model_validator(mode="after")
+    def _require_tokens(self) -> Self:
+        if self.http_port and not self.token:
+            raise ContradictionError("http.token", "this setting is required with http.port")
+        if self.token and self.token == self.write_token:
+            raise ContradictionError("http.write.token", "must differ from http.token, which only reads")
+        return self
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,15 @@
 import re
 import signal
 import subprocess
+import time
 from datetime import date
 from pathlib import Path
 
 from auditroll.demo.sample import audit_rows
 from auditroll.rollup.install import LATENCY_COLUMNS
-from bench.rig import client, load_day, medians, new_site, report, settle
-from tests.site import AUDIT_CLIENT, M, at, detail, nov
+from bench.rig import client, load_day, medians, new_site, report, seconds, settle
+from tests.site import AUDIT_CLIENT, M, at, detail, eventually, hourly, nov
+from tests.test_http import Service
 
 
 def on_three_years():
@@ -42,6 +44,31 @@ def on_three_years():
                 (lambda psql=psql: subprocess.run(psql, check=True, capture_output=True), None),
             )
             report(f"audit over {name}: ours - psql", ours - theirs, "s", under=0.4, beside=f"psql {theirs:.2f} s")
+        _http(site, today)
+
+
+def _http(site, today):
+    service = Service(site)
+
+    def slowest(stop):
+        times = {"/metrics": [], "/api/status": []}
+        while not stop(times["/metrics"]):
+            for path, taken in times.items():
+                taken.append(seconds(lambda path=path: service.ask(path)))
+                time.sleep(0.13)
+        return {path: max(taken) * 1000 for path, taken in times.items()}
+
+    eventually(lambda: service.ask("/healthz")[0] == 200)
+    for path, millis in slowest(lambda taken: len(taken) == 20).items():
+        report(f"slowest {path}", millis, "ms", under=200)
+    site.sql(f"TRUNCATE {detail(today - 1)}")
+    load_day(site, today - 1, series=2000)
+    site.set({"rollup.tilldays": 0})
+    service.process.send_signal(signal.SIGHUP)
+    service.wait_for("reloaded")
+    done = f"SELECT to_regclass('{hourly(today - 1)}')"
+    for path, millis in slowest(lambda taken: site.value(done)).items():
+        report(f"slowest {path} while the service rolls up 2,880,000 rows", millis, "ms", under=200)
 
 
 def idle_service():

@@ -13,7 +13,11 @@ print(".TH AUDIT-CLIENT 1\n.SH NAME\naudit\\-client \\- roll up audit data in Po
 print(".SH SYNOPSIS\n.B audit\\-client\n.I command\n[options]\n.SH DESCRIPTION")
 print(roff(program.help or ""))
 print(".SH COMMANDS")
-for name, command in sorted(program.commands.items()):
+commands = dict(program.commands)
+for group_name, group in program.commands.items():
+    if isinstance(group, click.Group):
+        commands |= {f"{group_name} {name}": command for name, command in group.commands.items()}
+for name, command in sorted(commands.items()):
     context = click.Context(command, info_name=name)
     print(f".SS {roff(' '.join([name, *command.collect_usage_pieces(context)]))}\n{roff(command.help or '')}")
     for parameter in command.params:

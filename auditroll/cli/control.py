@@ -96,8 +96,7 @@ def list_controls(as_json: bool, conf: Path) -> None:
 
     found = _with_store(conf, lambda store: store.all())
     if as_json:
-        listed = [{"control_id": c.id, "version": c.version, **c.control.model_dump(mode="json")} for c in found]
-        click.echo(json.dumps(listed))
+        click.echo(json.dumps([stored.as_json() for stored in found]))
         return
     rows = [
         [

@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -6,27 +7,35 @@ from auditroll.cli.common import prepare_for_throwaway_server, progress_bar
 from auditroll.cli.output import print_table, size
 from auditroll.days import Clock
 
+if TYPE_CHECKING:
+    from auditroll.demo.story import Snapshot
+
 
 @click.command()
+@click.option("--serve", is_flag=True, help="Keep it running, with the status page, and print the address.")
 @click.pass_obj
-def demo(clock: Clock) -> None:
+def demo(clock: Clock, serve: bool) -> None:
     """Roll up a week of made-up audit rows on a throwaway PostgreSQL."""
     import asyncio
     import tempfile
 
     from auditroll.db.throwaway import throwaway_server
-    from auditroll.demo.story import play
+    from auditroll.demo import story
 
     prepare_for_throwaway_server()
-    with (
-        progress_bar() as progress,
-        throwaway_server({"fsync": "off"}) as server,
-        tempfile.TemporaryDirectory() as conf,
-    ):
-        before, after, seconds = asyncio.run(
-            play(server.create_database("audit_db", "audit"), Path(conf), clock(), progress)
-        )
+    with throwaway_server({"fsync": "off"}) as server, tempfile.TemporaryDirectory() as conf:
+        with progress_bar() as progress:
+            outcome = asyncio.run(
+                story.play(server.create_database("audit_db", "audit"), Path(conf), clock(), progress)
+            )
+        _tell(*outcome)
+        if serve:
+            asyncio.run(
+                story.serve(Path(conf), clock, lambda url: click.echo(f"\nThe page is at {url}\nCtrl-C ends the demo."))
+            )
 
+
+def _tell(before: "Snapshot", after: "Snapshot", seconds: float) -> None:
     for title, snapshot in (("Before", before), (f"After one run of the service ({seconds:.1f} s)", after)):
         print_table([title, "Rows", "Size"], [[name, f"{rows:,}", size(n)] for name, rows, n in snapshot.tables], 1)
         click.echo()

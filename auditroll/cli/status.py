@@ -32,21 +32,20 @@ def status(clock: Clock, conf: Path, table_name: str | None, as_json: bool) -> N
     """Show health and a calendar of days. Exits 1 on any problem."""
     import asyncio
     import json
-    from dataclasses import asdict
 
     from auditroll.conf_folder import ConfFolder
-    from auditroll.rollup.status import read_status
+    from auditroll.rollup.status import as_report, read_status
 
     folder = ConfFolder(conf)
 
     async def read() -> list["Status"]:
         targets = folder.targets_named(table_name)
-        return await asyncio.gather(*(read_status(t, clock(), name_it=t.source != folder.main_file) for t in targets))
+        return await asyncio.gather(*(read_status(t, clock()) for t in targets))
 
     tables = asyncio.run(read())
     healthy = not any(table.problems for table in tables)
     if as_json:
-        click.echo(json.dumps({"healthy": healthy, "tables": [asdict(table) for table in tables]}, default=str))
+        click.echo(json.dumps(as_report(tables), default=str))
     else:
         click.echo("\n\n".join("\n".join(_describe(table)) for table in tables))
     raise SystemExit(0 if healthy else 1)

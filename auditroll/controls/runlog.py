@@ -17,6 +17,10 @@ DIED = "The process ended, or lost its connection, before the run did."
 Run = dict[str, Any]
 
 
+class EndedError(AuditrollError):
+    """Too late to cancel."""
+
+
 async def take_lease(lease: Session) -> int:
     """A new process_id, alive until the caller's transaction ends."""
     process_id: int = await lease.value(
@@ -78,7 +82,7 @@ async def finish(store: Store, process_id: int, status: str, message: str | None
 
 async def request_cancel(store: Store, process_id: int) -> None:
     if (run := await read_run(store, process_id))["status"] not in "IP":
-        raise AuditrollError(f"Run {process_id} has ended already, with status {run['status']}.")
+        raise EndedError(f"Run {process_id} has ended already, with status {run['status']}.")
     await store.rows(
         "UPDATE auditroll.control_runs SET cancel_requested = true WHERE process_id = $1 RETURNING 1", process_id
     )

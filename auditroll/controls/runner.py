@@ -23,6 +23,10 @@ POLL_SECONDS = 0.2
 NOT_READY = "The prerequisite is not met."
 
 
+class NoResultsError(AuditrollError):
+    """The run is known, but has none."""
+
+
 class Ending(NamedTuple):
     status: str
     message: str | None = None
@@ -140,9 +144,9 @@ async def stored_results(home: Home, process_id: int) -> AsyncIterator[results.S
             run["control_version"],
         )
     if run["status"] != "D":
-        raise AuditrollError(f"Run {process_id} has status {run['status']}, and so no results. {run['message'] or ''}")
+        raise NoResultsError(f"Run {process_id} has status {run['status']}, and so no results. {run['message'] or ''}")
     if run["results_removed"]:
-        raise AuditrollError(f"The results of run {process_id} have passed days_retention, and were removed.")
+        raise NoResultsError(f"The results of run {process_id} have passed days_retention, and were removed.")
     async with home.workplace(store.zone) as session, session.transaction("READ ONLY"):
         stored = results.Stored(session, process_id)
         await stored.open(run["control_name"], "ab" if parse_control(version.definition).control_type == "REC" else "t")

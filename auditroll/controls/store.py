@@ -28,6 +28,9 @@ class StoredControl:
     control: Control
     last_tick: datetime
 
+    def as_json(self) -> dict[str, Any]:
+        return {"control_id": self.id, "version": self.version, **self.control.model_dump(mode="json")}
+
 
 @dataclass(frozen=True)
 class Home:

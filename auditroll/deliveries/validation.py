@@ -136,10 +136,18 @@ class Validation:
         names = [staged_name(name) for name in constraint.fields]
         listed, whole = ", ".join(names), " AND ".join(f"{name} IS NOT NULL" for name in names)
         firsts = f'SELECT {listed}, min({LINE}) AS "~first" FROM {stage.table} WHERE {whole} GROUP BY {listed} HAVING count(*) > 1'
+        # Counting is much quicker than grouping, and most files have no repeats. Equal keys have equal hashes.
+        one = listed if len(names) == 1 else f"hash_record_extended(ROW({listed}), 0)"
+        filled, distinct = await self._session.row(
+            f"SELECT count(*), count(DISTINCT {one}) FROM {stage.table} WHERE {whole}"
+        )
         found = [
-            f"SELECT {LINE} FROM {stage.table} WHERE {_empty(stage, constraint.fields)}",
-            f'SELECT {LINE} FROM {stage.table} JOIN ({firsts}) repeated USING ({listed}) WHERE {LINE} > "~first"',
+            f"SELECT {LINE} FROM {stage.table} WHERE {_empty(stage, constraint.fields) if filled < stage.rows else 'false'}"
         ]
+        if distinct < filled:
+            found.append(
+                f'SELECT {LINE} FROM {stage.table} JOIN ({firsts}) repeated USING ({listed}) WHERE {LINE} > "~first"'
+            )
         if constraint.level == "none":
             # A key that cannot be read is no key, so its row cannot be kept with a NULL there.
             nulled = [c.fields[0] for c in stage.constraints if (c.kind, c.action) == ("datatype", "SET_NULL")]

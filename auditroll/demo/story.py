@@ -1,6 +1,9 @@
 """The demo: a week of audit rows, one run of the real service, and what it changed."""
 
+import secrets
+import socket
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,7 +15,8 @@ from auditroll.conf_folder import MAIN_FILE, ConfFolder
 from auditroll.controls.apply import apply_controls
 from auditroll.controls.runner import run_control
 from auditroll.controls.store import Home
-from auditroll.days import DAY, DAY_MILLIS, day_range, to_millis
+from auditroll.controls.windows import Window
+from auditroll.days import DAY, DAY_MILLIS, Clock, day_range, to_millis
 from auditroll.demo.sample import audit_rows
 from auditroll.documents import read_json
 from auditroll.rollup.bulk import total_bytes
@@ -21,6 +25,7 @@ from auditroll.rollup.install import LATENCY_COLUMNS, initialise
 from auditroll.rollup.job import Job, Progress, start_job
 from auditroll.rollup.master import Tier
 from auditroll.rollup.run import run_once
+from auditroll.service.daemon import Daemon
 
 MASTER = "daily_conduit_summary"
 SERIES = 60
@@ -67,6 +72,20 @@ async def play(url: str, folder: Path, now: datetime, progress: Progress) -> tup
             raise failure
         seconds = time.perf_counter() - started
         return before, await _look(job, home), seconds
+
+
+async def serve(folder: Path, clock: Clock, announce: Callable[[str], None]) -> None:
+    """After `play`: runs the service with its page, until it is stopped."""
+    conf = ConfFolder(folder, environment={})
+    home = Home(conf.database(), conf.controls())
+    async with home.store() as store:
+        stored = await store.get("tier_loss")
+    for day in day_range(clock().astimezone(UTC).date() - 7 * DAY, 7):
+        await run_control(home, stored, Window.of_days(day, day + DAY, UTC))
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port, token = probe.getsockname()[1], secrets.token_urlsafe(16)
+    daemon = Daemon(folder, clock, environment={"AUDITROLL_HTTP_PORT": str(port), "AUDITROLL_HTTP_TOKEN": token})
+    await daemon.serve(lambda: announce(f"http://127.0.0.1:{port}/#token={token}"))
 
 
 async def _load_week(job: Job, progress: Progress) -> None:

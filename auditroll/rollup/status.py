@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from itertools import takewhile
 from shlex import quote
+from typing import Any
 
 from auditroll.days import DAY, day_range, runs_of, show_day, show_days
 from auditroll.db import schema
@@ -43,16 +44,23 @@ class Status:
     checkpoint: date | None = None
     daily_checkpoint: date | None = None
     headroom_days: int | None = None
+    lag_days: int | None = None
     stray_rows: int | None = None
     space: dict[str, int] = field(default_factory=dict)
     last_run: dict[str, object] | None = None
+    last_success: dict[str, dict[str, Any]] = field(default_factory=dict)
     days: dict[str, str] = field(default_factory=dict)
 
 
-async def read_status(target: Target, now: datetime, *, name_it: bool) -> Status:
-    """`name_it` adds -table to the commands that it suggests."""
+def as_report(tables: list[Status]) -> dict[str, Any]:
+    """For json.dumps(default=str)."""
+    listed = [vars(table) | {"problems": [vars(problem) for problem in table.problems]} for table in tables]
+    return {"healthy": not any(table.problems for table in tables), "tables": listed}
+
+
+async def read_status(target: Target, now: datetime) -> Status:
     status = Status(target.table.label)
-    admin = "audit-client admin" + f" -table {quote(status.master)}" * name_it
+    admin = "audit-client admin" + f" -table {quote(status.master)}" * (target.source.parent.name == "tables.d")
     try:
         async with start_job(target, now) as job, job.reading() as table:
             status.timezone, status.today = table.zone.key, table.today
@@ -102,6 +110,16 @@ async def _runs(table: Table, status: Status) -> None:
                 "days_rolled_up": sum(len(step.days) for step in steps if step.action.endswith("rollup")),
                 "error": failed[0].error if failed else None,
             }
+        for step in await table.session.rows(
+            """SELECT DISTINCT ON (action) * FROM auditroll.runs
+               WHERE master_id = $1 AND started_by = 'service' AND error IS NULL ORDER BY action, id DESC""",
+            table.id,
+        ):
+            figures = {"seconds": round(step.seconds, 3), "rows_in": step.rows_in, "rows_out": step.rows_out}
+            status.last_success[step.action] = {
+                "started_at": step.started_at.astimezone(table.zone).isoformat(),
+                **figures,
+            }
         freed = await table.session.value("SELECT freed_bytes FROM auditroll.masters WHERE id = $1", table.id)
     status.space["freed_bytes"] = freed
 
@@ -134,6 +152,7 @@ def _calendar(table: Table, status: Status, sizes: dict[int, tuple[int, int]], n
         message = f"Hole: the service has passed {show_days(day_range(first, count))} without rolling it up."
         status.problems.append(Problem("hole", message, f"{admin} -rollup {_range(first, count)}"))
     last_due = (now.astimezone(table.zone) - timedelta(hours=table.settings.hour) - TIME_FOR_A_RUN).date()
+    status.lag_days = len(plan_rollup(table.days, Tier.HOURLY, start, table.limit(Tier.HOURLY), ()))
     daily_start = resume_day(table.days, Tier.DAILY, status.daily_checkpoint) or date.min
     for tier, first in ((Tier.HOURLY, start), (Tier.DAILY, daily_start)):
         limit = table.limit(tier)

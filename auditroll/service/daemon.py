@@ -2,11 +2,13 @@
 
 import asyncio
 import gc
+import os
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from auditroll.conf_folder import ConfFolder
 from auditroll.controls.store import Home
@@ -20,13 +22,20 @@ from auditroll.service.scheduler import keep_schedules, run_due_once
 from auditroll.service.systemd import feed_watchdog, notify
 from auditroll.settings import Target
 
+if TYPE_CHECKING:
+    from auditroll.service.web import Web
+
 # Timers stand still in a suspend, so the clock is looked at this often.
 POLL_SECONDS = 10.0
 STOP_SECONDS = 3
 
 
 class Daemon:
-    def __init__(self, folder: Path, clock: Clock, log_format: str | None = None) -> None:
+    def __init__(
+        self, folder: Path, clock: Clock, log_format: str | None = None, environment: Mapping[str, str] = os.environ
+    ) -> None:
+        self._environment = environment
+        self._web: Web | None = None
         self._folder, self._clock, self._log_format = folder, clock, log_format
         self._load()
         self._loops: dict[Path, asyncio.Task[None]] = {}
@@ -50,7 +59,7 @@ class Daemon:
         await _until_stopped(run_all)
         return status
 
-    async def serve(self) -> int:
+    async def serve(self, on_ready: Callable[[], None] = lambda: None) -> int:
         async def run_forever() -> None:
             async with asyncio.TaskGroup() as tasks:
                 asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._reload, tasks)
@@ -59,21 +68,28 @@ class Daemon:
                 self._start_loops(tasks)
                 log.info("service_started", masters=", ".join(target.table.label for target in self._targets))
                 notify(READY=1)
+                on_ready()
                 await asyncio.Event().wait()
 
-        await _until_stopped(run_forever)
+        try:
+            await self._listen()
+            await _until_stopped(run_forever)
+        finally:
+            if self._web:
+                await self._web.stop()
         log.info("service_stopped")
         return 0
 
     def _load(self) -> None:
-        conf = ConfFolder(self._folder)
+        conf = ConfFolder(self._folder, self._environment)
         home = Home(conf.database(), conf.controls())
         # With a URL of their own, controls may be all that the service is for.
         targets = conf.targets() if conf.names_a_master() or not home.settings.url else []
         for target in targets:
             connection_parameters(target.database)
-        log.configure(as_json=(self._log_format or conf.service().log_format) == "json", verbose=True)
-        self._targets, self._home = targets, home
+        service = conf.service()
+        log.configure(as_json=(self._log_format or service.log_format) == "json", verbose=True)
+        self._targets, self._home, self._service = targets, home, service
 
     def _reload(self, tasks: asyncio.TaskGroup) -> None:
         notify(RELOADING=1)
@@ -83,8 +99,23 @@ class Daemon:
             log.error("reload_failed", error=explain(error), consequence="the old settings stay in force")
         else:
             self._start_loops(tasks)
+            tasks.create_task(self._listen_again())
             log.info("reloaded")
         notify(READY=1)
+
+    async def _listen(self) -> None:
+        if self._service.http_port and not self._web:
+            from auditroll.service.web import Web
+
+            self._web = Web(self._clock)
+        if self._web:
+            await self._web.configure(self._service, self._home, self._targets)
+
+    async def _listen_again(self) -> None:
+        try:
+            await self._listen()
+        except EXPECTED_FAILURES as error:
+            log.error("reload_failed", error=explain(error), consequence="HTTP stays at its old address")
 
     def _start_loops(self, tasks: asyncio.TaskGroup) -> None:
         self._retired.set()

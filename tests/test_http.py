@@ -1,0 +1,248 @@
+import http.client
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from auditroll.service.api import READS, WRITES
+from tests.deliveries.conftest import Desk, entity
+from tests.site import AUDIT_CLIENT, M, at, detail, eventually, insert
+
+MARKUP = "<img src=x onerror=alert(1)>"
+SLOW = {"control_name": "slow", "control_type": "REP", "source_name": M, "completion_sql": "SELECT pg_sleep(60)"}
+CHROMIUM = shutil.which("chromium")
+
+
+def path_of(action):
+    return f"/api/{action.__name__.replace('_', '-')}"
+
+
+class Service:
+    def __init__(self, site, write_token="writer"):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        site.set({"http.port": self.port, "http.token": "reader", "http.write.token": write_token})
+        self.site, self.process = site, site.spawn("service")
+        self.wait_for("run_finished")
+
+    def wait_for(self, event):
+        assert any(event in line for line in self.process.stdout)
+
+    def ask(self, path, token="reader", method="GET", body=None):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=20)
+        headers = {"Authorization": token if " " in token else f"Bearer {token}"} if token else {}
+        connection.request(method, path, body if isinstance(body, bytes | None) else json.dumps(body), headers)
+        response = connection.getresponse()
+        text = response.read().decode()
+        connection.close()
+        return response.status, json.loads(text) if text[:1] in ("{", "[") else text
+
+    def post(self, path, body=None):
+        return self.ask(f"/api/{path}", "writer", "POST", body)
+
+    def get(self, path):
+        status, content = self.ask(f"/api/{path}")
+        assert status == 200, content
+        return content
+
+    def run(self, name, day="17-11-2013"):
+        process_id = self.post(f"run-control?name={name}&date={day}")[1]["process_id"]
+        eventually(lambda: self.get(f"get-control-run?process_id={process_id}")["status"] not in "IP")
+        return process_id
+
+
+@pytest.fixture
+def service(inherited):
+    inherited.load(16, 18)
+    return Service(inherited)
+
+
+def test_nothing_is_reachable_without_the_right_token(service):
+    for token in ("", "wrong", "reade", "readerr", "Basic reader", "Bearer "):
+        for path in [
+            "/metrics",
+            "/api/status",
+            "/api/absent",
+            "/healthz/../metrics",
+            "/api/status?token=reader",
+            *map(path_of, READS),
+        ]:
+            assert service.ask(path, token)[0] == 401
+    for token in ("", "wrong", "reader"):
+        for path in map(path_of, WRITES):
+            assert service.ask(f"{path}?name=slow&id=1", token, "POST", SLOW)[0] == 401
+    assert [service.ask(path_of(action))[0] for action in WRITES] == [405] * 3
+    assert service.get("get-all-controls") == service.ask("/api/get-all-controls", "writer")[1] == []
+    for path in ("/", "/app.js", "/style.css", "/healthz"):
+        status, text = service.ask(path, "")
+        assert (status in (200, 503), M in text) == (True, False)
+
+
+def test_a_reload_changes_the_tokens_and_turns_writing_off(service):
+    service.site.set({"http.token": "new", "http.write.token": ""})
+    service.process.send_signal(signal.SIGHUP)
+    eventually(lambda: service.ask("/api/status")[0] == 401)
+    assert service.ask("/api/status", "new")[0] == 200
+    assert [service.ask("/api/save-control", token, "POST", SLOW)[0] for token in ("new", "writer", "Bearer ")] == [
+        401
+    ] * 3
+
+
+@pytest.mark.parametrize("tokens", [{}, {"http.token": "hunter2", "http.write.token": "hunter2"}])
+def test_a_port_needs_a_token_that_only_reads(inherited, tokens):
+    inherited.set({"http.port": 1, **tokens})
+    said = inherited.service(status=2).stderr
+    assert ("http.token" in said, "hunter2" in said) == (True, False)
+
+
+def test_controls_are_saved_run_paged_and_cancelled(service):
+    report = {"control_name": "rows", "control_type": "REP", "source_name": M, "source_date_field": "timeinterval"}
+    assert service.post("save-control", report) == (201, {"control_id": 1, "version": 1})
+    assert service.post("save-control", report | {"timeout": 30}) == (200, {"control_id": 1, "version": 2})
+    assert [version.get("timeout") for version in service.get("get-control-versions?control_id=1")] == [30, None]
+    first, second = service.run("rows"), service.run("rows", "01-01-2000")
+    assert [run["fetched_number"] for run in service.get("get-control-runs?control_id=1")] == [0, 48]
+    assert [run["process_id"] for run in service.get("get-control-runs?limit=1&offset=1")] == [first]
+    assert len(service.get(f"get-control-results?process_id={first}&offset=40")["rows"]) == 8
+    assert service.post(f"cancel-control?id={second}")[0] == 409
+
+    service.post("save-control", SLOW)
+    started = [service.post("run-control?name=slow") for _ in range(11)]
+    assert [status for status, _ in started] == [202] * 10 + [429]
+    assert len(service.get("get-running-controls")) == 10
+    for _, answer in reversed(started[:10]):
+        assert service.post(f"cancel-control?id={answer['process_id']}")[0] == 202
+    eventually(lambda: not service.get("get-running-controls"))
+    service.post("run-control?name=slow")
+    service.process.terminate()
+    assert service.process.wait(timeout=5) == 0
+    assert service.site.sql("SELECT DISTINCT status FROM auditroll.control_runs WHERE control_name = 'slow'") == [
+        ("C",)
+    ]
+
+
+def test_errors_have_real_status_codes(service):
+    reads = {"get-control-run": 400, "get-control-run?process_id=9": 404, "get-control-versions?control_id=9": 404}
+    reads |= {
+        "get-control-runs?limit=1001": 400,
+        "get-deliveries?offset=-1": 400,
+        "get-delivery-rejects?id=1%20OR%201": 400,
+    }
+    assert {path: service.ask(f"/api/{path}")[0] for path in reads} == reads
+    bodies = [b"{", b"[" * 100_000, [], SLOW | {"source_name": "absent"}, b" " * 300_000]
+    assert [service.post("save-control", body)[0] for body in bodies] == [400, 400, 400, 400, 413]
+    writes = {
+        "run-control": 400,
+        "run-control?name=absent": 404,
+        "run-control?name=x&date=no": 400,
+        "cancel-control?id=9": 404,
+    }
+    assert {path: service.post(path)[0] for path in writes} == writes
+
+
+def test_health_status_and_metrics_follow_the_database(service):
+    site = service.site
+    eventually(lambda: service.ask("/healthz", "") == (200, "ok\n"))
+    site.sql(insert(at(1), 1))
+    service.post(
+        "save-control", {"control_name": 'a"b', "control_type": "ANL", "source_name": M, "error_definition": "sent = 1"}
+    )
+    service.run("a%22b")
+    desk = Desk(site)
+    site.sql("CREATE TABLE t (n int)")
+    desk.apply(entity("t", {"n": "Integer"}))
+    desk.deliver("n\nx", status=1)
+    eventually(lambda: service.ask("/healthz", "") == (503, "unhealthy\n"))
+    eventually(lambda: 'status="refused"} 1' in service.ask("/metrics")[1])
+    assert service.get("status")["tables"][0]["problems"][0]["kind"] == "strays"
+    samples = [
+        sample for family in text_string_to_metric_families(service.ask("/metrics")[1]) for sample in family.samples
+    ]
+    values = {(sample.name, *sorted(sample.labels.values())): sample.value for sample in samples}
+    assert values["auditroll_headroom_days", M] == 3
+    assert values["auditroll_last_rows_in", M, "rollup"] == 864
+    assert (values["auditroll_stray_rows", M], values["auditroll_control_errors", 'a"b']) == (1, 1)
+    rules = (Path(__file__).parents[1] / "conf/prometheus-rules.yml").read_text()
+    assert set(re.findall(r"auditroll_\w+", rules)) <= {sample.name for sample in samples}
+
+
+@pytest.fixture
+def page():
+    if not CHROMIUM and not os.environ.get("CI"):
+        pytest.skip("needs chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-quic"])
+        # With the policy off, only the page's own care keeps markup out.
+        page, faults = browser.new_page(bypass_csp=True), []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("dialog", lambda dialog: faults.append(dialog.message))
+        page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url))
+        yield page
+        browser.close()
+        assert faults == []
+
+
+def test_the_page_asks_for_the_token_once_and_shows_markup_as_text(inherited, request):
+    inherited.load(16, 18)
+    inherited.sql(
+        f"ALTER TABLE {M} ALTER topic TYPE text; UPDATE {detail(17)} SET topic = '{MARKUP}'; CREATE TABLE t (n int)"
+    )
+    service = Service(inherited)
+    analysis = {
+        "control_type": "ANL",
+        "source_name": M,
+        "error_definition": "true",
+        "source_date_field": "timeinterval",
+    }
+    service.post("save-control", analysis | {"control_name": MARKUP, "control_description": MARKUP})
+    service.post("save-control", analysis | {"control_name": "failing", "error_definition": "topic::int > 0"})
+    service.run(MARKUP.replace(" ", "%20")), service.run("failing")
+    desk = Desk(inherited)
+    desk.apply(entity("t", {"n": "Integer"}))
+    desk.deliver(f"n\n{MARKUP}", status=1)
+
+    # Only now, since the browser's driver takes this thread's event loop.
+    page = request.getfixturevalue("page")
+    page.goto(f"http://127.0.0.1:{service.port}/")
+    page.fill("#token", "wrong")
+    page.keyboard.press("Enter")
+    page.get_by_text("not accepted").wait_for()
+    assert page.inner_text("main") == ""
+    page.fill("#token", "reader")
+    page.keyboard.press("Enter")
+    page.locator(".control").first.wait_for()
+    page.reload()
+    page.locator(".control").first.wait_for()
+    assert page.inner_text("main").count(MARKUP) == 4
+    assert page.locator(".calendar .hourly").count() == 3
+    for opener, times in ((page.locator(".chart button").first, 49), (page.get_by_role("button", name="Rejects"), 1)):
+        opener.click()
+        page.locator("dialog[open] table").wait_for()
+        assert page.inner_text("dialog").count(MARKUP) == times
+        assert page.locator("img").count() == 0
+        page.get_by_role("button", name="Close").click()
+
+
+def test_the_demo_serves_its_page(page):
+    with subprocess.Popen(
+        [AUDIT_CLIENT, "demo", "--serve"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as demo:
+        try:
+            page.goto(next(line.split()[-1] for line in demo.stdout if "http://" in line))
+            page.locator(".chart .bad").click()
+            page.locator("dialog").get_by_text("billing_event").wait_for()
+            assert "token" not in page.url
+            assert page.locator(".today").get_attribute("title") == f"{datetime.now(UTC):%F}: detail"
+        finally:
+            demo.terminate()
+    assert demo.returncode == 0
