@@ -22,7 +22,8 @@ def psql(site, meta_command):
 
 
 def write_orders(site, rows=1_000_000, amount="1 + n % 99991 / 100.0", note="'order number ' || n"):
-    query = f"""SELECT n AS id, date '2024-01-01' + n % 366 AS placed, (ARRAY['EUR', 'INR', 'USD'])[1 + n % 3] AS currency,
+    query = f"""SELECT n AS id, date '2024-01-01' + n % 366 AS placed, (ARRAY['EUR', 'INR',
+                'USD'])[1 + n % 3] AS currency,
                 round({amount}, 2) AS amount, {note} AS note FROM generate_series(1, {rows}) n"""
     psql(site, f"\\copy ({' '.join(query.split())}) to {site.folder}/orders.csv csv header")
 

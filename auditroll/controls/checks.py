@@ -66,12 +66,17 @@ def _pairs(a: Side, b: Side, pairs: list[ColumnPair], field: str, operator: str)
 
 async def _analyse(scope: Scope, control: OneSource) -> tuple[list[Count], list[Output]]:
     (side,) = [await open_side(scope, source) for source in control.sources()]
-    rows = f"SELECT *, NULL::integer AS rapo_result_key, NULL AS rapo_result_value, NULL AS rapo_result_type FROM ({side.rows}) s"
+    rows = (
+        "SELECT *, NULL::integer AS rapo_result_key, NULL AS rapo_result_value, NULL AS rapo_result_type "
+        f"FROM ({side.rows}) s"
+    )
     if control.case_definition:
         cases = ", ".join(f"({c.case_id}, {literal(c.case_value)}, '{c.case_type}')" for c in control.case_config)
         rows = f"""SELECT keyed.*, rapo_result_value, rapo_result_type
-                   FROM (SELECT *, ({scope.sql(control.case_definition)})::integer AS rapo_result_key FROM ({side.rows}) s) keyed
-                   LEFT JOIN (VALUES {cases}) cases ("~id", rapo_result_value, rapo_result_type) ON "~id" = rapo_result_key"""
+                   FROM (SELECT *, ({scope.sql(control.case_definition)})::integer AS rapo_result_key
+                       FROM ({side.rows}) s) keyed
+                   LEFT JOIN (VALUES {cases}) cases ("~id", rapo_result_value, rapo_result_type)
+                       ON "~id" = rapo_result_key"""
         async with blamed_on("case_definition"):
             await columns_of(scope.session, rows)
     stored, wrong = "true", "false"

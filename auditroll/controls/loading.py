@@ -103,7 +103,8 @@ async def select_values(session: Session, side: Loaded, values: list[Value]) -> 
     table = f"pg_temp.auditroll_canonical_{side.letter}"
     columns = [f"x{place}" for place in range(len(values))]
     await session.run(
-        f"DROP TABLE IF EXISTS {table}; CREATE TEMP TABLE {table} (position text, {' text, '.join(columns)} text) ON COMMIT DROP"
+        f"DROP TABLE IF EXISTS {table}; CREATE TEMP TABLE {table} (position text, {' text, '.join(columns)} text) "
+        "ON COMMIT DROP"
     )
     texts = (name if value.canonical else f"{name}::text" for name, value in zip(columns, values, strict=True))
     async for batch in session.batches(f"SELECT position::text, {', '.join(texts)} FROM ({query}) side"):

@@ -121,7 +121,8 @@ class Matching:
     async def pair_suspects(self) -> None:
         session, keys = self._session, ", ".join(self._keys)
         twins = " UNION ALL ".join(
-            f"""SELECT {keys}, "~t", {party.letter == "b"} AS is_b, ARRAY[{", ".join(self._values)}]::numeric[] AS numbers,
+            f"""SELECT {keys}, "~t", {party.letter == "b"} AS is_b,
+                ARRAY[{", ".join(self._values)}]::numeric[] AS numbers,
                        "~rank" FROM {party.suspects} WHERE {self._may_match}"""
             for party in self.parties
         )
@@ -154,14 +155,16 @@ class Matching:
             apart = 'a."~t" - b."~t"'
             factors.append((party.side.date.name, self._in_time(apart, "tolerance"), f"trim_scale(({apart}) / 1e6)"))
         listed = "".join(
-            f", CASE WHEN NOT {holds} THEN format('%s (%s)', {literal(name)}, coalesce(({difference})::text, 'NULL')) END"
+            f", CASE WHEN NOT {holds} THEN format('%s (%s)', {literal(name)}, coalesce(({difference})::text, "
+            "'NULL')) END"
             for name, holds, difference in factors
         )
         partner = ", ".join(f"{other.letter}.{identifier(column.name)}" for column in other.side.ids)
         verdicts = f"pg_temp.auditroll_verdicts_{own}"
         await self._session.run(
             f"""CREATE TEMP TABLE {verdicts} ON COMMIT DROP AS
-                SELECT {own}.*, CASE WHEN pair.{own} IS NULL THEN 'Loss' WHEN pair.{other.letter} IS NULL THEN 'Duplicate'
+                SELECT {own}.*, CASE WHEN pair.{own} IS NULL THEN 'Loss' WHEN pair.{other.letter} IS NULL
+                    THEN 'Duplicate'
                                      WHEN "~found" IS NULL THEN 'Success' ELSE 'Discrepancy' END AS rapo_result_type,
                        CASE WHEN "~found" IS NOT NULL THEN ({partner})::text END AS rapo_discrepancy_id,
                        "~found" AS rapo_discrepancy_description
@@ -218,7 +221,8 @@ class Matching:
             *(self._in_time("min(a0) - min(b0)", r) for r in ("shift", "tolerance")),
         ]
         settled += [
-            f"(min({time}) - ({self._origin})) % {self._width} BETWEEN {self._reach} AND {self._width - 1 - self._reach}"
+            f"(min({time}) - ({self._origin})) % {self._width} BETWEEN {self._reach} "
+            f"AND {self._width - 1 - self._reach}"
             for time in ("a0", "b0")
         ]
         # Always true. An aggregate that cannot be split keeps each part's grouping whole, in one process.

@@ -49,7 +49,8 @@ async def shape_table(session: Session, table: Name, columns: list[Column], proc
             raise ConfigError(f"This role may not create {table.table}. Run: {grant}")
         definitions = "".join(f"{identifier(column.name)} {column.type}, " for column in columns)
         await session.run(
-            f"CREATE TABLE {table} ({definitions}rapo_process_id integer NOT NULL); CREATE INDEX ON {table} (rapo_process_id)"
+            f"CREATE TABLE {table} ({definitions}rapo_process_id integer NOT NULL); CREATE INDEX "
+            f"ON {table} (rapo_process_id)"
         )
         return
     present = {column.name: column.type for column in await columns_of(session, f"TABLE {table}")}

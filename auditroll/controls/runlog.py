@@ -97,7 +97,8 @@ async def cancel_is_requested(lease: Session, process_id: int) -> bool:
 async def to_be_removed(store: Store, stored: StoredControl, current: int) -> list[int]:
     """Runs past days_retention, and any that died between storing its rows and saying so."""
     rows = await store.rows(
-        """SELECT process_id FROM auditroll.control_runs WHERE control_id = $1 AND NOT results_removed AND process_id <> $2
+        """SELECT process_id FROM auditroll.control_runs WHERE control_id = $1 AND NOT results_removed
+           AND process_id <> $2
            AND (status = 'D' AND end_date < now() - make_interval(days => $3) OR status IN ('E', 'C'))""",
         *(stored.id, current, stored.control.days_retention),
     )

@@ -85,10 +85,9 @@ async def match(session: Session, a: Loaded, b: Loaded, rule: Rule) -> Findings:
         alone = f" WHERE NOT EXISTS (SELECT FROM ({repeated}) d WHERE {same})" if duplicates else ""
         sides[letter] = f"(SELECT *, true AS present FROM {rows}{alone}) {letter}"
     blank_is_null = a.is_text or b.is_text
+    types = list(zip(left.types[len(keys_a) :], right.types[len(keys_b) :], strict=True))
     verdicts = [
-        "true"
-        if compare.comparator
-        else f"NOT {_agree(f'v{place}', left.types[len(keys_a) + place], right.types[len(keys_b) + place], blank_is_null)}"
+        "true" if compare.comparator else f"NOT {_agree(f'v{place}', *types[place], blank_is_null)}"
         for place, compare in enumerate(compares)
     ]
     shown = "".join(f", {verdict}, a.v{n}::text, b.v{n}::text" for n, verdict in enumerate(verdicts))

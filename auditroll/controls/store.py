@@ -79,7 +79,8 @@ class Store:
             return StoredControl(same.control_id, same.version, control, same.last_tick), False
         control_id, version = await session.row(
             """INSERT INTO auditroll.controls AS c (name, version, last_tick) VALUES ($1, 1, $2)
-               ON CONFLICT (name) DO UPDATE SET version = c.version + 1, deleted = false, last_tick = greatest(c.last_tick, $2)
+               ON CONFLICT (name) DO UPDATE SET version = c.version + 1, deleted = false,
+                   last_tick = greatest(c.last_tick, $2)
                RETURNING control_id, version""",
             name,
             now,

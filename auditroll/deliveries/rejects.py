@@ -65,8 +65,10 @@ async def _batches(session: Session, stage: Stage, refused: bool, limit: int | N
     with open_described(stage.path, stage.entity) as (file, _):
         originals = OriginalRows(file)
         async for rows in session.batches(
-            f"""SELECT line, array_agg(CASE WHEN cascaded THEN -1 - place ELSE place END ORDER BY place) FROM {VIOLATIONS}
-                WHERE stage = {stage.number} AND line > 0 GROUP BY line HAVING bool_or(place = ANY (ARRAY{skipping}::int[]))
+            f"""SELECT line, array_agg(CASE WHEN cascaded THEN -1 - place ELSE place END ORDER BY place)
+                FROM {VIOLATIONS}
+                WHERE stage = {stage.number} AND line > 0 GROUP BY line
+                    HAVING bool_or(place = ANY (ARRAY{skipping}::int[]))
                 ORDER BY line LIMIT {limit or "ALL"}"""
         ):
             yield [

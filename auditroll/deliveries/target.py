@@ -28,12 +28,14 @@ TABLE = """
     LEFT JOIN auditroll.masters m ON (schema_name, table_name) = (nspname, relname)
     WHERE c.oid = to_regclass($1) AND relkind IN ('r', 'p')"""
 COLUMNS = """
-    SELECT attname AS name, format_type(atttypid, atttypmod) AS type, base.typname AS base, attnotnull OR t.typnotnull AS required,
+    SELECT attname AS name, format_type(atttypid, atttypmod) AS type, base.typname AS base,
+        attnotnull OR t.typnotnull AS required,
            atthasdef OR attidentity <> '' OR t.typdefault IS NOT NULL AS filled,
            information_schema._pg_char_max_length(base.oid, modifier) AS length,
            information_schema._pg_numeric_precision(base.oid, modifier) AS digits,
            information_schema._pg_numeric_scale(base.oid, modifier) AS scale
-    FROM pg_attribute JOIN pg_type t ON t.oid = atttypid JOIN pg_type base ON base.oid = coalesce(nullif(t.typbasetype, 0), t.oid),
+    FROM pg_attribute JOIN pg_type t ON t.oid = atttypid JOIN pg_type base
+        ON base.oid = coalesce(nullif(t.typbasetype, 0), t.oid),
          greatest(atttypmod, t.typtypmod) modifier
     WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
 ROLLUPS = """

@@ -51,7 +51,8 @@ class Validation:
     async def count(self) -> list[Tally]:
         session = self._session
         await session.run(
-            f"""CREATE TEMP TABLE {VIOLATIONS} (stage int, line bigint, place int, cascaded boolean DEFAULT false) ON COMMIT DROP;
+            f"""CREATE TEMP TABLE {VIOLATIONS} (stage int, line bigint, place int, cascaded boolean DEFAULT false)
+                ON COMMIT DROP;
                 CREATE TEMP TABLE {SKIPPED} (stage int, line bigint) ON COMMIT DROP"""
         )
         for stage in self._stages:
@@ -125,7 +126,8 @@ class Validation:
             places = ", ".join(f"CASE WHEN {condition} THEN {place} END" for place, condition in conditions.items())
             await self._note(
                 stage,
-                f"SELECT {LINE}, unnest(array_remove(ARRAY[{places}], NULL)) FROM {rows} WHERE {' OR '.join(conditions.values())}",
+                f"SELECT {LINE}, unnest(array_remove(ARRAY[{places}], NULL)) FROM {rows} "
+                f"WHERE {' OR '.join(conditions.values())}",
             )
 
     async def _lines(self, stage: Stage, constraint: Constraint) -> str:
@@ -135,15 +137,17 @@ class Validation:
             return await self._orphans(stage, constraint)
         names = [staged_name(name) for name in constraint.fields]
         listed, whole = ", ".join(names), " AND ".join(f"{name} IS NOT NULL" for name in names)
-        firsts = f'SELECT {listed}, min({LINE}) AS "~first" FROM {stage.table} WHERE {whole} GROUP BY {listed} HAVING count(*) > 1'
+        firsts = (
+            f'SELECT {listed}, min({LINE}) AS "~first" FROM {stage.table} WHERE {whole} GROUP BY {listed} '
+            "HAVING count(*) > 1"
+        )
         # Counting is much quicker than grouping, and most files have no repeats. Equal keys have equal hashes.
         one = listed if len(names) == 1 else f"hash_record_extended(ROW({listed}), 0)"
         filled, distinct = await self._session.row(
             f"SELECT count(*), count(DISTINCT {one}) FROM {stage.table} WHERE {whole}"
         )
-        found = [
-            f"SELECT {LINE} FROM {stage.table} WHERE {_empty(stage, constraint.fields) if filled < stage.rows else 'false'}"
-        ]
+        empty = _empty(stage, constraint.fields) if filled < stage.rows else "false"
+        found = [f"SELECT {LINE} FROM {stage.table} WHERE {empty}"]
         if distinct < filled:
             found.append(
                 f'SELECT {LINE} FROM {stage.table} JOIN ({firsts}) repeated USING ({listed}) WHERE {LINE} > "~first"'
@@ -168,7 +172,10 @@ class Validation:
         for column, name in zip(columns, fields, strict=True):
             if target.of_field[name].base.startswith(("int", "date", "timestamp")):
                 # With constants, the planner leaves out the days and index ranges that cannot match.
-                ends = f"SELECT min({stage.as_stored(name)})::text, max({stage.as_stored(name)})::text FROM {stage.table} s"
+                ends = (
+                    f"SELECT min({stage.as_stored(name)})::text, max({stage.as_stored(name)})::text "
+                    f"FROM {stage.table} s"
+                )
                 low, high = map(literal, await self._session.row(ends))
                 conditions.append(f"{column} BETWEEN {low} AND {high}")
         stored = await target.stored_rows(self._session, fields)

@@ -94,7 +94,8 @@ async def uninstall(session: Session) -> list[str]:
                 await session.run_all([await session.value(DROP_ROUTINES), drop_records, "DROP SCHEMA auditroll"])
                 break
     return [
-        "Removed the schema auditroll and its triggers. Every data table is still there.",
+        "Removed our triggers, and the schema auditroll with its definitions and logs. Every data table is still "
+        "there.",
         *(f"{master.table_name}: {_after_uninstall(master.native, bool(master.guarded))}" for master in masters),
         "Writes to a rolled-up day are no longer mirrored to its dis-inherited tables.",
     ]

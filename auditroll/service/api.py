@@ -39,7 +39,8 @@ class Api:
         control_id, (limit, offset) = _number(request, "control_id"), _page(request)
         async with self.home.store() as store:
             rows = await store.rows(
-                "SELECT * FROM auditroll.control_versions WHERE control_id = $1 ORDER BY version DESC LIMIT $2 OFFSET $3",
+                "SELECT * FROM auditroll.control_versions WHERE control_id = $1 "
+                "ORDER BY version DESC LIMIT $2 OFFSET $3",
                 *(control_id, limit, offset),
             )
         if not rows and not offset:

@@ -22,13 +22,15 @@ STALE_SECONDS = 120
 
 LAST_CONTROL_RUNS = """
     SELECT c.name, last.status, done.error_number, done.error_level, done.end_date FROM auditroll.controls c
-    CROSS JOIN LATERAL (SELECT status FROM auditroll.control_runs WHERE control_id = c.control_id AND status IN ('D', 'E', 'C')
+    CROSS JOIN LATERAL (SELECT status FROM auditroll.control_runs WHERE control_id = c.control_id
+        AND status IN ('D', 'E', 'C')
                         ORDER BY process_id DESC LIMIT 1) last
     LEFT JOIN LATERAL (SELECT * FROM auditroll.control_runs WHERE control_id = c.control_id AND status = 'D'
                        ORDER BY process_id DESC LIMIT 1) done ON true
     WHERE NOT deleted"""
 DELIVERY_COUNTS = """
-    SELECT model, count(*) FILTER (WHERE status = 'accepted') AS accepted, count(*) FILTER (WHERE status = 'refused') AS refused
+    SELECT model, count(*) FILTER (WHERE status = 'accepted') AS accepted,
+        count(*) FILTER (WHERE status = 'refused') AS refused
     FROM auditroll.deliveries GROUP BY model"""
 
 

@@ -58,7 +58,8 @@ class Controls:
     def verdicts(self):
         return dict(
             self.sql(
-                "SELECT id, rapo_result_type FROM rapo_resa_calls UNION ALL SELECT id, rapo_result_type FROM rapo_resb_calls"
+                "SELECT id, rapo_result_type FROM rapo_resa_calls UNION ALL SELECT id, rapo_result_type "
+                "FROM rapo_resb_calls"
             )
         )
 

@@ -22,7 +22,10 @@ def test_the_worked_case(calls):
     assert calls.verdicts() == EXPECTED
     counts = [run[f"{name}_number{side}"] for side in ("_a", "_b", "") for name in ("fetched", "success", "error")]
     assert (run["status"], counts, run["error_level"]) == ("D", [10, 5, 5, 8, 4, 4, 18, 9, 9], 50)
-    described = "SELECT id, rapo_discrepancy_id, rapo_discrepancy_description FROM rapo_res{}_calls WHERE rapo_discrepancy_id > '' ORDER BY 1"
+    described = (
+        "SELECT id, rapo_discrepancy_id, rapo_discrepancy_description FROM rapo_res{}_calls "
+        "WHERE rapo_discrepancy_id > '' ORDER BY 1"
+    )
     assert calls.sql(described.format("a")) == [(2, "102", "started (7)"), (5, "105", "amount (-5)")]
     assert calls.sql(described.format("b")) == [(102, "2", "began (7)"), (105, "5", "charged (-5)")]
 
@@ -40,7 +43,10 @@ def test_null_keys_and_duplicates_may_be_allowed(calls):
 def test_output_limit_caps_rows_but_never_counts_and_each_run_appends(calls):
     calls.apply_calls({"need_issues_b": False, "need_recons_b": False}, output_limit=6)
     assert [calls.run()["error_number"] for _ in range(2)] == [9, 9]
-    stored = "SELECT count(*), count(*) FILTER (WHERE rapo_result_type <> 'Success') FROM rapo_resa_calls GROUP BY rapo_process_id"
+    stored = (
+        "SELECT count(*), count(*) FILTER (WHERE rapo_result_type <> 'Success') FROM rapo_resa_calls "
+        "GROUP BY rapo_process_id"
+    )
     assert calls.sql(stored) == [(6, 5), (6, 5)]
     assert "rapo_resb_calls" not in calls.site.tables()
 
@@ -61,7 +67,8 @@ def test_results_in_each_format(calls):
 def test_a_side_may_be_in_another_database(calls, tmp_path_factory):
     far = Site(calls.site.server, f"{calls.site.database}_far", tmp_path_factory.mktemp("far"))
     far.sql(
-        "CREATE TYPE mood AS ENUM ('ok'); CREATE TABLE billed (id int PRIMARY KEY, account text, began timestamptz, charged numeric, m mood)"
+        "CREATE TYPE mood AS ENUM ('ok'); CREATE TABLE billed (id int PRIMARY KEY, account text, began timestamptz, "
+        "charged numeric, m mood)"
     )
     far.connection.cursor().executemany("INSERT INTO billed VALUES (%s, %s, %s, %s, 'ok')", calls.sql("TABLE billed"))
     calls.sql("DROP TABLE billed")
@@ -98,7 +105,8 @@ def test_a_table_needs_no_key_field(calls, key):
 )
 def test_equal_data_gives_no_difference(controls, kind, type_a, a, type_b, b):
     controls.sql(
-        f"""ALTER TABLE made ALTER caller TYPE {type_a} USING NULL; ALTER TABLE billed ALTER account TYPE {type_b} USING NULL,
+        f"""ALTER TABLE made ALTER caller TYPE {type_a} USING NULL;
+            ALTER TABLE billed ALTER account TYPE {type_b} USING NULL,
                 ALTER began TYPE bigint USING NULL, ALTER charged TYPE float8;
             INSERT INTO made VALUES (1, {a}, '2024-03-14 01:00Z', 'NaN'), (2, {a}, '2024-03-14 02:00Z', 1.50);
             INSERT INTO billed VALUES (1, {b}, 1710378000000, 'NaN'), (2, {b}, 1710381600000, 1.5)"""

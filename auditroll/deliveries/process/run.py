@@ -139,7 +139,8 @@ class Process:
                     GROUP BY {key} HAVING count(*) > 1 ORDER BY 1 LIMIT 1"""
             ):
                 raise AuditrollError(
-                    f"{stage.path}: line {repeated[0]}: the lookup key ({repeated[1]}) repeats, which would inflate the sums."
+                    f"{stage.path}: line {repeated[0]}: the lookup key ({repeated[1]}) repeats, "
+                    "which would inflate the sums."
                 )
             rows += f" {join.join_type} JOIN {stage.kept} {alias} ON {' AND '.join(f'{a} = {b}' for a, b in pairs)}"
         return rows
@@ -203,9 +204,11 @@ class Process:
             list(factors),
         ):
             raise AuditrollError(
-                f"{self.stages[0].path}: line {lacking[0]}: there is no exchange rate from {lacking[1] or 'nothing'} to {wanted}."
+                f"{self.stages[0].path}: line {lacking[0]}: there is no exchange rate from "
+                f"{lacking[1] or 'nothing'} to {wanted}."
             )
-        factor = f"CASE min({currency}) {' '.join(f'WHEN {literal(name)} THEN {value}' for name, value in factors.items())} END"
+        branches = " ".join(f"WHEN {literal(name)} THEN {value}" for name, value in factors.items())
+        factor = f"CASE min({currency}) {branches} END"
         plan.measures += [
             ("consolidated_currency", literal(wanted), True),
             ("consolidated_total", f"round(sum({amount}) * {factor}, 3)", False),
@@ -224,7 +227,8 @@ class Process:
             writer.writerow(inert(name) for name, *_ in columns)
         rows_written, amount_written, groups = 0, Decimal(0), 0
         async for batch in session.batches(
-            f"SELECT count(*), coalesce(sum({amount}), 0), {', '.join(sql for _, sql, _ in columns)} FROM {rows} {grouping}"
+            f"SELECT count(*), coalesce(sum({amount}), 0), {', '.join(sql for _, sql, _ in columns)} "
+            f"FROM {rows} {grouping}"
         ):
             for count, total, *cells in batch:
                 rows_written, amount_written, groups = (
