@@ -1,17 +1,18 @@
 """Builds one rollup while its source is being written to, and catches up with those writes."""
 
 import json
+import math
 import re
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
+from itertools import pairwise
 
 from psycopg import errors
 
 from auditroll.days import show_day
 from auditroll.db.names import Name, identifiers, literal
-from auditroll.db.streams import Copied
 from auditroll.errors import AuditrollError
-from auditroll.rollup.bulk import Spool, analyze, refreeze, scanning, with_fast_sums
+from auditroll.rollup.bulk import Spool, analyze, plan_scan, refreeze, with_fast_sums
 from auditroll.rollup.catalog import Day, DayTable
 from auditroll.rollup.children import Layout
 from auditroll.rollup.job import Table
@@ -50,22 +51,26 @@ class Build:
 
     async def aggregate(self, *, again: bool = False) -> None:
         session = self.table.session
+        scan = await plan_scan(session, self.source.name, self.shape, self.bucket)
         with Spool(session, self.shape.columns) as spool:
 
-            async def read(fast: bool) -> tuple[Copied, int]:
-                groups = self.shape.regroup_day(self.source.name, self.bucket, fast=fast, extra=('count(*) "~n"',))
-                async with scanning(session, self.source.name, self.shape.group(self.bucket)):
-                    return await spool.fill_counting(f"({groups}) groups", '"~n"')
+            async def read(fast: bool) -> None:
+                spool.seek(0)
+                spool.truncate()
+                self.rows_in = self.rows_out = 0
+                for part in self._parts(scan.parts):
+                    groups = self.shape.regroup_day(
+                        self.source.name, self.bucket, fast=fast, extra=('count(*) "~n"',), where=part
+                    )
+                    async with session.tuned(scan.settings):
+                        copied, rows_in = await spool.fill_counting(f"({groups}) groups", '"~n"')
+                    self.rows_in, self.rows_out = self.rows_in + rows_in, self.rows_out + copied.rows
+                    await self._discard_changes(part, copied.snapshot)
 
             try:
-                (self.rows_out, snapshot), self.rows_in = await with_fast_sums(session, read)
-                await session.run_all(
-                    [
-                        f"DELETE FROM {self._changes} AND pg_visible_in_snapshot(xid, {literal(snapshot)})",
-                        *[f"DROP TABLE {self.name}"] * again,
-                        *self.layout.create(self.name, self.table.bounds(self.day)),
-                    ]
-                )
+                await with_fast_sums(session, read)
+                creation = self.layout.create(self.name, self.table.bounds(self.day))
+                await session.run_all([*[f"DROP TABLE {self.name}"] * again, *creation])
                 await spool.freeze_into(self.name)
             except errors.NumericValueOutOfRange as error:
                 raise self._overflow(error) from None
@@ -93,6 +98,25 @@ class Build:
         if not self.frozen:
             await refreeze(self.table.session, self.name, self.shape.columns)
             self.frozen = True
+
+    def _parts(self, count: int) -> list[str]:
+        """Conditions that divide all rows among them, between buckets."""
+        time, bounds, width = self.table.time, self.table.bounds(self.day), self.table.width(self.day, self.tier)
+        step = math.ceil(bounds.width / width / count) * width
+        from_cut = [f"{time.sql} >= {time.constant(cut)}" for cut in range(bounds.starts + step, bounds.ends, step)]
+        if not from_cut:
+            return ["true"]
+        between = [f"{low} AND NOT {high}" for low, high in pairwise(from_cut)]
+        return [f"(NOT {from_cut[0]} OR {time.sql} IS NULL)", *between, from_cut[-1]]
+
+    async def _discard_changes(self, part: str, snapshot: str) -> None:
+        """Those that this part has counted. One that moved a row to another part stays, and is recounted."""
+        await self.table.session.run(
+            f"""DELETE FROM {self._changes} AND pg_visible_in_snapshot(xid, {literal(snapshot)}) AND NOT EXISTS (
+                    SELECT FROM unnest(ARRAY[old_row, new_row]) "~row",
+                                jsonb_to_record("~row") AS "~fields" ({self.table.time.sql} {self.table.time.type})
+                    WHERE "~row" IS NOT NULL AND ({part}) IS NOT TRUE)"""
+        )
 
     def _looking_up(self, groups: int) -> AbstractAsyncContextManager[None]:
         """The planner cannot tell how few rows a jsonb value holds, and would scan a whole table for them."""

@@ -2,16 +2,16 @@
 
 import math
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from tempfile import SpooledTemporaryFile
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from psycopg import errors
 
 from auditroll.db.names import Name, identifiers
 from auditroll.db.session import Session
 from auditroll.db.streams import Copied, copy_in, copy_out
+from auditroll.rollup.shape import Shape
 
 Result = TypeVar("Result")
 
@@ -20,10 +20,18 @@ SPOOL_IN_MEMORY = 16 << 20
 PARALLEL_FROM_BYTES = 16 << 20
 JIT_FROM_BYTES = 200 << 20
 SHARED_FROM_ROWS = 4
+# Each part may scan the whole day. Past this, spilling is quicker.
+MOST_PARTS = 12
 
 
-@asynccontextmanager
-async def scanning(session: Session, source: Name, group: list[str]) -> AsyncIterator[None]:
+class Scan(NamedTuple):
+    """Server settings for grouping a day, and the parts to do it in if its groups are to stay in memory."""
+
+    settings: dict[str, object]
+    parts: int
+
+
+async def plan_scan(session: Session, source: Name, shape: Shape, bucket: str) -> Scan:
     """The planner cannot guess the number of groups, and on stock settings it sorts the whole day on disk."""
     size, allowed = await session.row(
         "SELECT pg_relation_size($1::regclass), current_setting('max_parallel_workers_per_gather')::int", str(source)
@@ -31,35 +39,38 @@ async def scanning(session: Session, source: Name, group: list[str]) -> AsyncIte
     # The leader works too, so this makes as many processes as the server allows workers.
     workers = max(min(allowed, 1), allowed - 1) if size >= PARALLEL_FROM_BYTES else 0
     # A hash table in each process and a second one in the leader, with room for their spill buffers.
-    share_kb = session.settings.memory_mb * 1024 // (workers + 3)
-    if workers and await _rows_per_group(session, source, size, group) < SHARED_FROM_ROWS:
-        # Workers would only hand every row on to the leader, and a hash table that fits the cache is the quickest.
-        workers, share_kb = 0, min(share_kb, 16 * 1024)
-    async with session.tuned(
-        {
-            "work_mem": f"{max(share_kb, 64)}kB",
-            "hash_mem_multiplier": 1,
-            "enable_sort": "off",
-            "max_parallel_workers_per_gather": workers,
-            "parallel_tuple_cost": 0,
-            "jit": "on" if size >= JIT_FROM_BYTES else "off",
-            "jit_above_cost": 0,
-            "jit_optimize_above_cost": 0,
-            "jit_inline_above_cost": -1,
-        }
-    ):
-        yield
+    share_kb, parts = session.settings.memory_mb * 1024 // (workers + 3), 1
+    if workers:
+        rows, rows_per_group = await _sample(session, source, size, shape.group(bucket))
+        if rows_per_group < SHARED_FROM_ROWS:
+            # Workers would only hand every row on to the leader, and a hash table that fits the cache is the quickest.
+            workers, share_kb = 0, min(share_kb, 16 * 1024)
+        else:
+            group_bytes = 300 + 30 * len(shape.columns)
+            parts = math.ceil(rows / rows_per_group * group_bytes / 1024 / share_kb)
+    settings = {
+        "work_mem": f"{max(share_kb, 64)}kB",
+        "hash_mem_multiplier": 1,
+        "enable_sort": "off",
+        "max_parallel_workers_per_gather": workers,
+        "parallel_tuple_cost": 0,
+        "jit": "on" if size >= JIT_FROM_BYTES else "off",
+        "jit_above_cost": 0,
+        "jit_optimize_above_cost": 0,
+        "jit_inline_above_cost": -1,
+    }
+    return Scan(settings, parts if 1 < parts <= MOST_PARTS else 1)
 
 
-async def _rows_per_group(session: Session, source: Name, size: int, group: list[str]) -> float:
-    """From how often two rows of a small sample share a group. The sample has the square root of the pages."""
-    share = min(1, 0.7 / math.sqrt(size / 8192))
-    partners: float = await session.value(
-        f"""SELECT coalesce(sum(n * (n - 1)) / sum(n), 0)::float8
+async def _sample(session: Session, source: Name, size: int, group: list[str]) -> tuple[float, float]:
+    """The rows in all, and in a group: from how often two rows share a group in the square root of the pages."""
+    share = min(1, 0.7 / math.sqrt(max(size / 8192, 1)))
+    rows, partners = await session.row(
+        f"""SELECT coalesce(sum(n), 0)::float8, coalesce(sum(n * (n - 1)) / sum(n), 0)::float8
             FROM (SELECT count(*) AS n FROM ONLY {source} TABLESAMPLE SYSTEM ({share * 100}) REPEATABLE (0)
                   GROUP BY {", ".join(group)}) groups"""
     )
-    return 1 + partners / share
+    return rows / share, 1 + partners / share
 
 
 async def with_fast_sums(session: Session, attempt: Callable[[bool], Awaitable[Result]]) -> Result:
@@ -83,7 +94,7 @@ class Spool(SpooledTemporaryFile[bytes]):
         return await copy_out(self._session, f"SELECT {self.columns} FROM {rows}", "FORMAT text", self.write)
 
     async def fill_counting(self, rows: str, count: str) -> tuple[Copied, int]:
-        """Also sums the column `count`, which on the server would take a second pass."""
+        """Appends, and sums the column `count`, which on the server would take a second pass."""
         total = 0
 
         def write(chunk: bytes) -> None:
@@ -92,8 +103,6 @@ class Spool(SpooledTemporaryFile[bytes]):
             total += sum(map(int, parts[1::2]))
             self.write(b"\n".join(parts[2::2]))
 
-        self.seek(0)
-        self.truncate()
         return await copy_out(self._session, f"SELECT {count}, {self.columns} FROM {rows}", "FORMAT text", write), total
 
     async def freeze_into(self, target: Name) -> None:

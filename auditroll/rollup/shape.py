@@ -65,13 +65,15 @@ class Shape:
         places = ", ".join(str(place + 1) for place in range(len(self.key)))
         return f"SELECT {', '.join(selected)} FROM {rows} GROUP BY {places}"
 
-    def regroup_day(self, table: Name, bucket: str, *, fast: bool, extra: tuple[str, ...] = ()) -> str:
+    def regroup_day(
+        self, table: Name, bucket: str, *, fast: bool, extra: tuple[str, ...] = (), where: str = "true"
+    ) -> str:
         """The empty branch hides the time column's statistics from the planner. Expecting as many buckets as there
         are times, it would leave all the grouping to one process.
         """
         time = identifier(self.master.time_column)
         rows = f"SELECT {', '.join([f'{bucket} AS {time}', *map(identifier, self.columns[1:])])} FROM ONLY {table}"
-        return self.regroup(f"({rows} UNION ALL {rows} WHERE false) day", time, fast=fast, extra=extra)
+        return self.regroup(f"({rows} WHERE {where} UNION ALL {rows} WHERE false) day", time, fast=fast, extra=extra)
 
     def for_server(self) -> dict[str, object]:
         """The `shape` that rollup.sql's functions take."""

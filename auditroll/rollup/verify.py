@@ -8,7 +8,7 @@ from typing import NamedTuple
 from auditroll.days import from_millis, show_day
 from auditroll.db.names import identifier, literal
 from auditroll.errors import AuditrollError
-from auditroll.rollup.bulk import scanning, with_fast_sums
+from auditroll.rollup.bulk import plan_scan, with_fast_sums
 from auditroll.rollup.catalog import Day, DayTable
 from auditroll.rollup.job import Job, Table
 from auditroll.rollup.master import Column, Tier
@@ -87,7 +87,7 @@ async def _compare(table: Table, day: Day, source: DayTable, rollup: DayTable) -
             same_group = " AND ".join(
                 [f"ARRAY[a.{table.time.sql}] = ARRAY[b.{table.time.sql}]", *shape.equal(shape.dimensions)]
             )
-        async with scanning(table.session, source.name, shape.group(bucket)):
+        async with table.session.tuned((await plan_scan(table.session, source.name, shape, bucket)).settings):
             rows = await table.session.rows(
                 f"""WITH differing AS MATERIALIZED (
                         SELECT * FROM (

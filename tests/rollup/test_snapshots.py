@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from auditroll.rollup import swap
+from auditroll.rollup import build, swap
 from tests.site import M, at, detail, eventually, hourly, insert, row
 
 WRITES = {
@@ -107,6 +107,39 @@ def test_a_flood_of_changes_has_the_day_aggregated_again(loaded, monkeypatch, li
 
     loaded.during("Swapping", flood)
     assert loaded.totals() == loaded.totals(seen[1]) == seen[0]
+
+
+@pytest.mark.parametrize("write", [*WRITES.values(), insert(at(17, 23, 7), 1000)], ids=[*WRITES, "in the last part"])
+def test_a_large_day_is_read_in_parts_and_a_write_between_them_is_counted_once(inherited, monkeypatch, write):
+    inherited.load(17, 17)
+    plan_scan, fill, seen = build.plan_scan, build.Spool.fill_counting, []
+
+    async def in_five_parts(*arguments):
+        return (await plan_scan(*arguments))._replace(parts=5)
+
+    async def write_after_the_first(*arguments):
+        filled = await fill(*arguments)
+        if not seen:
+            inherited.sql(write)
+        seen.append(inherited.totals())
+        return filled
+
+    monkeypatch.setattr(build, "plan_scan", in_five_parts)
+    monkeypatch.setattr(build.Spool, "fill_counting", write_after_the_first)
+    inherited.admin("-rollup", 17)
+    assert [inherited.totals()] * 5 == seen
+    inherited.admin("-verify", 17)
+
+
+@pytest.mark.parametrize("every", [1, 50])
+def test_the_plans_for_large_days_give_the_same_totals(inherited, monkeypatch, every):
+    for threshold in ("PARALLEL_FROM_BYTES", "JIT_FROM_BYTES"):
+        monkeypatch.setattr(f"auditroll.rollup.bulk.{threshold}", 0)
+    inherited.load(17, 17, every)
+    totals = inherited.totals()
+    inherited.admin("-rollup", 17)
+    inherited.admin("-verify", 17)
+    assert inherited.totals() == totals
 
 
 def test_an_old_snapshot_may_write_a_late_row(loaded):
