@@ -103,7 +103,7 @@ FileStem = Annotated[str, BeforeValidator(_file_stem)]
 
 
 class _Settings(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
     @classmethod
     def keys(cls) -> list[str]:

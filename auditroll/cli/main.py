@@ -1,6 +1,7 @@
 """The program `audit-client`. A command imports its libraries only when it runs, so that --help is quick."""
 
 import gc
+import os
 import sys
 
 import click
@@ -59,6 +60,8 @@ def program() -> None:
 def main() -> None:
     # Imports make many objects and no garbage; looking for it, then and at exit, is a tenth of a short command.
     gc.set_threshold(50_000)
+    # Or pydantic reads every installed package's metadata to look for some.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     try:
         sys.exit(program(prog_name="audit-client"))
     finally:
