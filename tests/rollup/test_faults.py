@@ -63,11 +63,15 @@ def test_trap_12_the_service_idles_on_a_standby_and_works_once_it_is_promoted(tm
         site = Site(primary, "audit_db", tmp_path).with_audit_table("inherited")
         site.load(16, 21)
         totals = site.totals()
-        with throwaway_server({}, standby_of=primary) as standby:
+        with throwaway_server({"hot_standby_feedback": "on"}, standby_of=primary) as standby:
+            # Or the primary may prune what the old snapshot needs, and replay would wait for that to end.
+            eventually(
+                lambda: site.sql("SELECT 1 FROM pg_stat_activity WHERE datid IS NULL AND backend_xmin::text > ''")
+            )
             site.server = standby
-            old = site.snapshot()
+            old, watcher = site.snapshot(), site.connect()
             site.admin("-rollup", 16)
-            eventually(lambda: site.connect().execute(f"SELECT to_regclass('{hourly(16)}')").fetchone()[0])
+            eventually(lambda: watcher.execute(f"SELECT to_regclass('{hourly(16)}')").fetchone()[0])
             assert site.totals(old) == totals
             old.close()
 
